@@ -1,0 +1,1 @@
+"""IR in, draws out: binding, graph rewrites, lowering to JAX and sampling."""

@@ -1,0 +1,1 @@
+"""A BUGS compiler for Python."""

@@ -1,0 +1,158 @@
+"""The immutable IR of a model. Spans take no part in equality, so a reprinted model equals its source."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from dsl.grammar.errors import Source, Span
+
+Dialect = Literal["winbugs", "jags"]
+
+
+@dataclass(frozen=True)
+class Located:
+    span: Span = field(compare=False, repr=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Number(Located):
+    value: float
+
+
+@dataclass(frozen=True)
+class Variable(Located):
+    """`x` (subscripts is None), or `x[i, ]` (an empty slot is None)."""
+
+    name: str
+    subscripts: "tuple[Expression | None, ...] | None" = None
+
+
+@dataclass(frozen=True)
+class Range(Located):
+    first: "Expression"
+    last: "Expression"
+
+
+@dataclass(frozen=True)
+class Call(Located):
+    """A function, or an operator under its own symbol: `**` is spelt "^", and unary minus is "neg"."""
+
+    function: str
+    arguments: "tuple[Expression, ...]"
+
+
+@dataclass(frozen=True)
+class Chain(Located):
+    """`a + b - c` or `a * b / c`, evaluated from the left. Flat, so that a long sum is not a deep tree."""
+
+    operands: "tuple[Expression, ...]"
+    operators: tuple[str, ...]
+
+
+Expression = Number | Variable | Range | Call | Chain
+
+
+@dataclass(frozen=True)
+class Bounds(Located):
+    kind: Literal["T", "I", "C"]
+    lower: Expression | None
+    upper: Expression | None
+
+
+@dataclass(frozen=True)
+class Stochastic(Located):
+    target: Variable
+    distribution: Call
+    bounds: tuple[Bounds, ...] = ()
+
+
+@dataclass(frozen=True)
+class Deterministic(Located):
+    """`target <- value`, or `link(target) <- value`."""
+
+    target: Variable
+    value: Expression
+    link: str | None = None
+
+
+@dataclass(frozen=True)
+class Constrain(Located):
+    """`constrain a < b <= c`: one operator between each pair of operands."""
+
+    operands: tuple[Expression, ...]
+    operators: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Loop(Located):
+    counter: str
+    values: Expression
+    body: "tuple[Statement, ...]"
+
+
+@dataclass(frozen=True)
+class If(Located):
+    """MultiBUGS's `if (n) {...}`: the body is kept where the fixed number n is at least 1."""
+
+    condition: Expression
+    body: "tuple[Statement, ...]"
+
+
+Relation = Stochastic | Deterministic | Constrain
+Statement = Relation | Loop | If
+
+
+@dataclass(frozen=True)
+class Program:
+    """A model. Each of JAGS's `var` declarations is a variable whose subscripts are its sizes."""
+
+    model: tuple[Statement, ...]
+    data: tuple[Statement, ...] = ()
+    declarations: tuple[Variable, ...] = ()
+    source: Source = field(compare=False, repr=False, kw_only=True)
+
+
+def children(expression: Expression) -> tuple[Expression, ...]:
+    match expression:
+        case Variable(subscripts=subscripts):
+            return tuple(each for each in subscripts or () if each is not None)
+        case Range(first, last):
+            return first, last
+        case Call(arguments=parts) | Chain(operands=parts):
+            return parts
+    return ()
+
+
+def walk(*roots: Expression) -> Iterator[Expression]:
+    """Every expression at or below the roots, parents first."""
+    stack = list(reversed(roots))
+    while stack:
+        yield (expression := stack.pop())
+        stack.extend(reversed(children(expression)))
+
+
+def names(*roots: Expression) -> set[str]:
+    return {each.name for each in walk(*roots) if isinstance(each, Variable)}
+
+
+def inputs(statement: Statement) -> tuple[Expression, ...]:
+    """The expressions that a statement reads, apart from its target and its body."""
+    match statement:
+        case Stochastic(distribution=distribution, bounds=bounds):
+            ends = (end for each in bounds for end in (each.lower, each.upper) if end is not None)
+            return (*distribution.arguments, *ends)
+        case Deterministic(value=value) | Loop(values=value) | If(condition=value):
+            return (value,)
+        case Constrain(operands=operands):
+            return operands
+
+
+def relations(
+    statements: tuple[Statement, ...], enclosing: tuple[Loop | If, ...] = ()
+) -> Iterator[tuple[Relation, tuple[Loop | If, ...]]]:
+    """Each relation with the blocks around it, outermost first."""
+    for statement in statements:
+        if isinstance(statement, Loop | If):
+            yield from relations(statement.body, (*enclosing, statement))
+        else:
+            yield statement, enclosing

@@ -1,0 +1,1 @@
+"""The standard library: `.bug` files and their example data."""
