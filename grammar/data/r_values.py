@@ -1,0 +1,225 @@
+"""The values of WinBUGS lists and of R's `dump` and `dput`, which look alike but fill arrays differently."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dsl.grammar import limits
+from dsl.grammar.data.datafile import DataFile
+from dsl.grammar.data.objects import MAX_RANK, Factor, Unusable, from_entries, to_array
+from dsl.grammar.data.r_syntax import Call, Node, Parser
+from dsl.grammar.errors import Error, Source, Span
+from dsl.grammar.ir import Dialect
+
+_PARAMETERS = {
+    "structure": (".Data",),
+    "matrix": ("data", "nrow", "ncol", "byrow", "dimnames"),
+    "array": ("data", "dim", "dimnames"),
+    "rep": ("x", "times", "each"),
+    ":": ("from", "to"),
+    **dict.fromkeys(["as.integer", "as.numeric", "as.double"], ("x",)),
+    **dict.fromkeys(["integer", "numeric", "double", "logical", "character"], ("length",)),
+}
+
+
+@dataclass(frozen=True)
+class _List:
+    entries: list[tuple[str | None, Any]]
+    is_table: bool = False
+
+    @property
+    def is_named(self) -> bool:
+        return all(name for name, _ in self.entries)
+
+
+def read_statement(source: Source, position: int, dialect: Dialect | None) -> tuple[DataFile, int]:
+    """Read one `list(...)` or `name <- value`, and say where it ends."""
+    parser = Parser(source, position)
+    name = parser.tag()
+    node = parser.expression()
+    parser.accept(";")
+    evaluator = _Evaluator(dialect, in_r=parser.saw_r or name is not None)
+    value = evaluator.evaluate(node, name or "the list")
+    if isinstance(value, _List) and value.is_named:
+        is_winbugs = not evaluator.in_r and not value.is_table
+        return from_entries(_entries(value), source.name, "winbugs" if is_winbugs else None), parser.position
+    if name is None:
+        span = Span(source, position, parser.position)
+        raise Error("every value needs a name", span, "Write list(N = 3, y = c(1, 2, 3)).")
+    return from_entries([(name, _as_python(value))], source.name, "jags"), parser.position
+
+
+def _entries(named: _List) -> Iterator[tuple[str | None, Any]]:
+    for name, value in named.entries:
+        yield name, _as_python(value)
+
+
+def _as_python(value: Any) -> Any:
+    if not isinstance(value, _List):
+        return Unusable("is NULL") if value is None else value
+    if value.is_table:
+        columns = [_as_python(column) for _, column in value.entries]
+        try:
+            return to_array("a data frame", columns).T
+        except Unusable as reason:
+            return reason
+    return [_as_python(item) for _, item in value.entries]
+
+
+class _Evaluator:
+    """Gives a call its value: an array, a list of strings, a `Factor`, a `_List` or an `Unusable`."""
+
+    def __init__(self, dialect: Dialect | None, in_r: bool) -> None:
+        self.dialect, self.in_r = dialect, in_r
+        self.in_list = False
+        self.generated = 0.0
+
+    def evaluate(self, node: Node, name: str) -> Any:
+        if not isinstance(node, Call):
+            return node
+        if node.function in ("list", "data.frame"):
+            self.in_list = True
+            entries = [(tag, self.evaluate(item, tag or name)) for tag, item in node.arguments]
+            return _List(entries, is_table=node.function == "data.frame")
+        if node.function == "c":
+            return _concatenate([self.evaluate(item, name) for _, item in node.arguments])
+        if node.function not in _PARAMETERS:
+            hint = "A data file is read, not run. Work the value out in R, and save it with dump()."
+            raise Error(f"a data file cannot call {node.function}()", node.span, hint)
+        given = {key: self.evaluate(item, name) for key, item in _match_arguments(node).items()}
+        if node.function == "structure":
+            return self._structure(node, name, given)
+        self.in_r = True
+        return self._construct(node, name, given)
+
+    def _construct(self, call: Call, name: str, given: dict[str, Any]) -> Any:
+        first = given.get(_PARAMETERS[call.function][0])
+        if not isinstance(first, np.ndarray):
+            return Unusable(f"is made by {call.function}() from something other than numbers")
+        match call.function:
+            case ":":
+                distance = float(given["to"]) - float(first)
+                self._reserve(abs(distance) + 1, name, call.span)
+                return first + math.copysign(1, distance) * np.arange(int(abs(distance) + 1e-10) + 1)
+            case "rep":
+                times, each = (_count(given.get(key, np.array(1)), call) for key in ("times", "each"))
+                self._reserve(max(first.size, 1) * max(times, 1) * max(each, 1), name, call.span)
+                return np.tile(np.repeat(first.ravel("F"), each), times)
+            case "matrix" | "array":
+                shape = (
+                    _counts(given.get("dim"), call)
+                    if call.function == "array"
+                    else _matrix_shape(given, call)
+                )
+                if first.size == 1:
+                    self._reserve(math.prod(shape), name, call.span)
+                    first = np.repeat(first, math.prod(shape))
+                by_rows = _count(given.get("byrow", np.array(0)), call)
+                return _fill(first, shape, name, call.span, by_rows=bool(by_rows))
+            case "as.integer" | "as.numeric" | "as.double":
+                flat = first.ravel("F") if first.ndim else first
+                return np.asarray(np.trunc(flat)) if call.function == "as.integer" else flat
+            case _:
+                self._reserve(_count(first, call), name, call.span)
+                return np.zeros(_count(first, call))
+
+    def _reserve(self, count: float, name: str, span: Span) -> None:
+        self.generated += count if count < 1e300 else math.inf
+        limits.ELEMENTS.check(self.generated, name, span)
+
+    def _structure(self, call: Call, name: str, given: dict[str, Any]) -> Any:
+        value = given.get(".Data")
+        classes = _strings(given.get("class"))
+        tagged = any(tag == ".Data" for tag, _ in call.arguments)
+        self.in_r |= not tagged or "dim" in given
+        if isinstance(value, _List):
+            names = _strings(given.get(".Names", given.get("names"))) or [tag for tag, _ in value.entries]
+            entries = list(zip(names, (item for _, item in value.entries), strict=False))
+            return _List(entries, is_table="data.frame" in classes)
+        if not isinstance(value, np.ndarray):
+            return value
+        if (sizes := given.get(".Dim", given.get("dim"))) is not None:
+            value = self._arrange(value, _counts(sizes, call), name, call.span, tagged)
+        elif unknown := [key for key in given if key.lower().strip(".") in ("dim", "dims")]:
+            raise Error(f"{unknown[0]} is not how the size of an array is given", call.span, "Write .Dim.")
+        if "factor" in classes:
+            return Factor(np.atleast_1d(value), tuple(_strings(given.get("levels", given.get(".Label")))))
+        return value
+
+    def _arrange(self, flat: np.ndarray, shape: list[int], name: str, span: Span, tagged: bool) -> np.ndarray:
+        """WinBUGS fills an array by rows and needs the `.Data` tag. R fills by columns, with or without it."""
+        by_rows, by_columns = (_fill(flat, shape, name, span, by_rows=order) for order in (True, False))
+        if not tagged or not self.in_list:
+            return by_columns
+        if not self.in_r or self.dialect == "winbugs":
+            return by_rows
+        if self.dialect == "jags" or np.array_equal(by_rows, by_columns, equal_nan=True):
+            return by_columns
+        raise Error(
+            f"{name} may be filled by rows (WinBUGS) or by columns (R and JAGS): "
+            "it has WinBUGS's .Data tag, in a list that only R could read",
+            span,
+            'Give dialect="winbugs" to fill it by rows, or dialect="jags" to fill it by columns.',
+        )
+
+
+def _match_arguments(call: Call) -> dict[str, Node]:
+    """Match by name and then by position, as R does."""
+    parameters = _PARAMETERS[call.function]
+    named = {tag for tag, _ in call.arguments}
+    free = (parameter for parameter in parameters if parameter not in named)
+    matched: dict[str, Node] = {}
+    for tag, node in call.arguments:
+        key = tag or next(free, None)
+        if key is None or key in matched or (key not in parameters and call.function != "structure"):
+            raise Error(f"{call.function}() has an argument too many: {key or 'one with no name'}", call.span)
+        matched[key] = node
+    return matched
+
+
+def _concatenate(parts: list[Any]) -> Any:
+    parts = [part for part in parts if part is not None]
+    if all(isinstance(part, np.ndarray) for part in parts):
+        return np.concatenate([np.empty(0), *(part.ravel("F") for part in parts)])
+    if all(isinstance(part, str | np.ndarray) for part in parts):
+        return [
+            item for part in parts for item in ([part] if isinstance(part, str) else part.ravel().tolist())
+        ]
+    return Unusable("joins things other than numbers with c()")
+
+
+def _strings(value: Any) -> list[str]:
+    return [value] if isinstance(value, str) else list(map(str, value)) if isinstance(value, list) else []
+
+
+def _counts(value: Any, call: Call) -> list[int]:
+    sizes = value.ravel().tolist() if isinstance(value, np.ndarray) else []
+    if not 0 < len(sizes) <= MAX_RANK or not all(size >= 0 and float(size).is_integer() for size in sizes):
+        raise Error(f"the sizes in this {call.function}() must be whole numbers", call.span)
+    limits.ELEMENTS.check(math.prod(max(size, 1) for size in sizes), f"this {call.function}()", call.span)
+    return list(map(int, sizes))
+
+
+def _count(value: Any, call: Call) -> int:
+    count, *others = _counts(value, call)
+    if others:
+        raise Error(f"this {call.function}() has several numbers where one is needed", call.span)
+    return count
+
+
+def _matrix_shape(given: dict[str, Any], call: Call) -> list[int]:
+    size = given["data"].size
+    rows, columns = (_count(given[key], call) if key in given else None for key in ("nrow", "ncol"))
+    if rows is None:
+        rows = math.ceil(size / (columns or 1))
+    return [rows, math.ceil(size / (rows or 1)) if columns is None else columns]
+
+
+def _fill(values: np.ndarray, shape: list[int], name: str, span: Span, by_rows: bool) -> np.ndarray:
+    if values.size != math.prod(shape):
+        size = " x ".join(map(str, shape))
+        raise Error(f"{name} has {values.size} values, but its size {size} needs {math.prod(shape)}", span)
+    return values.ravel("F").reshape(shape, order="C" if by_rows else "F")
