@@ -1,0 +1,1 @@
+"""The dataflow graph that a model is bound to, and the scheduling and evaluation of its parts."""

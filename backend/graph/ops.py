@@ -1,0 +1,114 @@
+"""The primitives that the compiler's own rewrites know about."""
+
+import math
+from typing import Any
+
+from dsl.backend.graph.store import Op
+
+POSITIVE, UNIT = (0.0, math.inf), (0.0, 1.0)
+
+
+def _log(xp: Any, x: Any) -> Any:
+    return xp.log(xp.where(x > 0, x, 0.0))
+
+
+def _reciprocal_if_positive(xp: Any, x: Any) -> Any:
+    return xp.where(x > 0, 1 / x, 0.0)
+
+
+def _ilogit(xp: Any, x: Any) -> Any:
+    return 1 / (1 + xp.exp(-x))
+
+
+def _ilogit_slope(xp: Any, x: Any) -> tuple[Any]:
+    p = _ilogit(xp, x)
+    return (p * (1 - p),)
+
+
+def _shifted_exp(xp: Any, x: Any) -> tuple[Any, Any]:
+    x = xp.where(x == x, x, -math.inf)  # a state whose parameters are invalid has no mass
+    top = xp.maximum(x.max(axis=-1, keepdims=True), -1e300)
+    return xp.exp(x - top), top[..., 0]
+
+
+def _logsumexp(xp: Any, x: Any) -> Any:
+    weights, top = _shifted_exp(xp, x)
+    return xp.log(weights.sum(axis=-1)) + top
+
+
+def _softmax(xp: Any, x: Any) -> tuple[Any]:
+    weights, _ = _shifted_exp(xp, x)
+    return (weights * _reciprocal_if_positive(xp, weights.sum(axis=-1, keepdims=True)),)
+
+
+def _select(xp: Any, position: Any, options: Any) -> Any:
+    count = options.shape[-1]
+    valid = (position >= 0) & (position < count) & (position == xp.floor(position))
+    index = xp.where(valid, position, 0).astype("int32")[..., None]
+    rank = max(index.ndim, options.ndim)
+    index, options = (each.reshape((1,) * (rank - each.ndim) + each.shape) for each in (index, options))
+    return xp.where(valid, xp.take_along_axis(options, index, axis=-1)[..., 0], math.nan)
+
+
+def _test(name: str, test: Any) -> Op:
+    return Op(name, lambda xp, a, b: xp.where(test(a, b), 1.0, 0.0), jumps=True, range=UNIT)
+
+
+ADD = Op("add", lambda xp, a, b: a + b)
+SUBTRACT = Op("subtract", lambda xp, a, b: a - b)
+MULTIPLY = Op("multiply", lambda xp, a, b: a * b)
+DIVIDE = Op("divide", lambda xp, a, b: a / b)
+NEGATE = Op("negate", lambda xp, x: -x)
+SQUARE = Op("square", lambda xp, x: x * x, range=POSITIVE)
+POWER = Op("power", lambda xp, a, b: xp.power(a, b))
+SQRT = Op("sqrt", lambda xp, x: xp.sqrt(x), range=POSITIVE)
+ABS = Op("abs", lambda xp, x: xp.abs(x), range=POSITIVE)
+EXP = Op("exp", lambda xp, x: xp.exp(x), range=POSITIVE)
+MINIMUM = Op("minimum", lambda xp, a, b: xp.minimum(a, b), partials=lambda xp, a, b: (a < b, a >= b))
+MAXIMUM = Op("maximum", lambda xp, a, b: xp.maximum(a, b), partials=lambda xp, a, b: (a > b, a <= b))
+FLOOR = Op("floor", lambda xp, x: xp.floor(x), jumps=True)
+WHERE = Op("where", lambda xp, test, a, b: xp.where(test != 0, a, b))
+LESS = _test("less", lambda a, b: a < b)
+LESS_EQUAL = _test("less_equal", lambda a, b: a <= b)
+EQUAL = _test("equal", lambda a, b: a == b)
+
+# For densities: minus infinity at and below zero, with a finite gradient there.
+LOG = Op("log", _log, partials=lambda xp, x: (_reciprocal_if_positive(xp, x),))
+LOG1M = Op(
+    "log1m",
+    lambda xp, x: xp.log1p(-xp.where(x < 1, x, 1.0)),
+    partials=lambda xp, x: (-_reciprocal_if_positive(xp, 1 - x),),
+)
+TIMES = Op(  # a product in which zero times anything is zero
+    "times",
+    lambda xp, a, b: xp.where(a == 0, 0.0, a * b),
+    partials=lambda xp, a, b: (xp.where(xp.isfinite(b), b, 0.0), a),
+)
+REQUIRE = Op("require", lambda xp, test: xp.where(test > 0, 0.0, -math.inf))
+
+ILOGIT = Op("ilogit", _ilogit, partials=_ilogit_slope, range=UNIT)
+SOFTPLUS = Op(
+    "softplus",
+    lambda xp, x: xp.maximum(x, 0.0) + xp.log1p(xp.exp(-xp.abs(x))),
+    partials=lambda xp, x: (_ilogit(xp, x),),
+    range=POSITIVE,
+)
+PHI = Op(
+    "phi",
+    lambda xp, x: 0.5 * xp.erfc(-x * math.sqrt(0.5)),
+    partials=lambda xp, x: (xp.exp(-0.5 * x * x) / math.sqrt(2 * math.pi),),
+    range=UNIT,
+)
+LOG_PHI = Op("log_phi", lambda xp, x: xp.log_ndtr(x))
+ICLOGLOG = Op("icloglog", lambda xp, x: -xp.expm1(-xp.exp(x)), range=UNIT)
+LOG1M_EXP = Op(
+    "log1m_exp",
+    lambda xp, x: _log(xp, -xp.expm1(x)),
+    partials=lambda xp, x: (-_reciprocal_if_positive(xp, xp.expm1(-x)),),
+)
+LOG_GAMMA = Op("log_gamma", lambda xp, x: xp.gammaln(x))
+
+SUM = Op("sum", lambda xp, x: x.sum(axis=-1), ranks=(1,))
+LOGSUMEXP = Op("logsumexp", _logsumexp, ranks=(1,), partials=_softmax)
+SELECT = Op("select", _select, ranks=(0, 1))  # options[position], from 0; NaN where there is none
+CUT = Op("cut", lambda xp, x: x)
