@@ -1,8 +1,8 @@
 """The immutable IR of a model. Spans take no part in equality, so a reprinted model equals its source."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal, cast
 
 from dsl.grammar.errors import Source, Span
 
@@ -31,6 +31,7 @@ class Variable(Located):
 class Range(Located):
     first: "Expression"
     last: "Expression"
+    parenthesized: bool = field(default=False, compare=False, repr=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Chain(Located):
 
     operands: "tuple[Expression, ...]"
     operators: tuple[str, ...]
+    parenthesized: bool = field(default=False, compare=False, repr=False, kw_only=True)
 
 
 Expression = Number | Variable | Range | Call | Chain
@@ -156,3 +158,64 @@ def relations(
             yield from relations(statement.body, (*enclosing, statement))
         else:
             yield statement, enclosing
+
+
+def statements(block: tuple[Statement, ...]) -> Iterator[Statement]:
+    """Every statement at any depth, in the order written."""
+    for statement in block:
+        yield statement
+        if isinstance(statement, Loop | If):
+            yield from statements(statement.body)
+
+
+def parts(statement: Statement) -> tuple[Expression, ...]:
+    """A statement's target, if it has one, and its inputs."""
+    target = (statement.target,) if isinstance(statement, Stochastic | Deterministic) else ()
+    return (*target, *inputs(statement))
+
+
+def expressions(program: Program) -> Iterator[Expression]:
+    """Every outermost expression, targets and declarations included, in the order written."""
+    yield from program.declarations
+    for statement in statements(program.data + program.model):
+        yield from parts(statement)
+
+
+Rewrite = Callable[[Expression], Expression]
+
+
+def map_children(expression: Expression, rewrite: Rewrite) -> Expression:
+    """A copy of the expression with each of its children rewritten."""
+    match expression:
+        case Variable(subscripts=tuple(subscripts)):
+            return replace(expression, subscripts=tuple(each and rewrite(each) for each in subscripts))
+        case Range(first, last):
+            return replace(expression, first=rewrite(first), last=rewrite(last))
+        case Call(arguments=arguments):
+            return replace(expression, arguments=tuple(map(rewrite, arguments)))
+        case Chain(operands=operands):
+            return replace(expression, operands=tuple(map(rewrite, operands)))
+    return expression
+
+
+def map_expressions(statement: Statement, rewrite: Rewrite) -> Statement:
+    """A copy of the statement with its target and its inputs rewritten. A block's body is left alone."""
+    match statement:
+        case Stochastic(target, distribution, bounds):
+            return replace(
+                statement,
+                target=cast(Variable, rewrite(target)),
+                distribution=cast(Call, map_children(distribution, rewrite)),
+                bounds=tuple(
+                    replace(b, lower=b.lower and rewrite(b.lower), upper=b.upper and rewrite(b.upper))
+                    for b in bounds
+                ),
+            )
+        case Deterministic(target, value):
+            return replace(statement, target=cast(Variable, rewrite(target)), value=rewrite(value))
+        case Constrain(operands):
+            return replace(statement, operands=tuple(map(rewrite, operands)))
+        case Loop(values=values):
+            return replace(statement, values=rewrite(values))
+        case If(condition):
+            return replace(statement, condition=rewrite(condition))
