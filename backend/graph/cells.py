@@ -223,7 +223,7 @@ def apply(op: Op, *values: Any) -> Cells:
         first, inverse = distinct_rows(*columns)
         columns = [take_rows(each, first) for each in columns]
         graph.memo[key] = _compute(graph, op, columns, event)[inverse]
-    return Cells(graph, np.broadcast_to(graph.memo[key], (rows, *event)).reshape(*leading, *event))
+    return Cells(graph, np.broadcast_to(graph.memo[key], (rows, *event)).reshape((*leading, *event)))
 
 
 def _as_rows(graph: Graph, ids: Ids, leading: Shape, event: Shape) -> Ids:
