@@ -37,6 +37,7 @@ class Op:
     partials: Callable[..., tuple[Any, ...]] | None = None
     jumps: bool = False  # discontinuous in its arguments
     range: tuple[float, float] = (-math.inf, math.inf)
+    random: bool = False  # called as `apply(rng, shape, *arrays)`, in NumPy only
     builtin: bool = True  # its name identifies its code, so programs that use it may be kept on disk
 
     def __repr__(self) -> str:

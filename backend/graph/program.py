@@ -1,0 +1,243 @@
+"""Schedule the computation of some cells from others: one step a node, and one scan a recurrence."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dsl.backend.graph.cone import Cone, Part, Stage, longest_paths
+from dsl.backend.graph.instructions import Argument, Feed, Machine, Member, Read, Scan, Step
+from dsl.backend.graph.layout import as_strided, common_grid, grid_cuts, squeeze_repeats
+from dsl.backend.graph.namespace import NUMPY
+from dsl.backend.graph.store import UNDEFINED, Graph, Ids, Shape
+from dsl.grammar.limits import ELEMENTS
+
+CONSTANT = -1  # the slot of a cell whose value is known
+BATCH_VALUES = 4_000_000  # draws are evaluated in batches of about this many intermediate values
+
+
+@dataclass(frozen=True)
+class Code:
+    """A program without its arrays. Equal code computes the same function of them."""
+
+    steps: tuple[Step | Scan, ...]
+    outputs: tuple[tuple[Read, Shape], ...]
+
+    def run(self, machine: Machine, inputs: Sequence[Any]) -> list[Any]:
+        machine.slots.update(enumerate(inputs))
+        for step in self.steps:
+            step.run(machine)
+        return [machine.expanded(read.run(machine), shape) for read, shape in self.outputs]
+
+
+class Program:
+    """Computes the outputs from flat arrays of the inputs. An input's own node, if it has one, is not run."""
+
+    def __init__(self, graph: Graph, outputs: Sequence[Ids], inputs: Sequence[Ids] = ()) -> None:
+        planner = _Planner(graph, inputs)
+        cone = Cone(graph, outputs, inputs)
+        steps = tuple(
+            planner.scan(stage) if stage.edges else planner.step(*stage.parts) for stage in cone.stages
+        )
+        self.shapes = [np.shape(each) for each in outputs]
+        self.code = Code(steps, tuple(planner.output(graph.resolve(np.asarray(each))) for each in outputs))
+        self.arrays = planner.arrays
+        self.values_per_run = sum(planner.sizes) + sum(map(math.prod, self.shapes))
+
+    def run(self, xp: Any, inputs: Sequence[Any], arrays: Sequence[Any] | None = None) -> list[Any]:
+        results = self.code.run(Machine(xp, self.arrays if arrays is None else arrays, ()), inputs)
+        return [result.reshape(shape) for result, shape in zip(results, self.shapes, strict=True)]
+
+    def evaluate(
+        self, count: int, inputs: Sequence[Any], rng: np.random.Generator | None = None
+    ) -> list[Any]:
+        """Run in NumPy on `count` sets of inputs, which are stacked along their first axis."""
+        results = [np.empty((count, *shape)) for shape in self.shapes]
+        size = max(1, BATCH_VALUES // max(1, self.values_per_run))
+        with np.errstate(all="ignore"):
+            for start in range(0, count, size):
+                rows = slice(start, stop := min(start + size, count))
+                machine = Machine(NUMPY, self.arrays, (stop - start,), rng=rng)
+                values = self.code.run(machine, [each[rows] for each in inputs])
+                for result, value in zip(results, values, strict=True):
+                    result[rows] = value.reshape(result[rows].shape)
+        return results
+
+
+class _Planner:
+    """Tracks the slot and position at which each cell will be found."""
+
+    def __init__(self, graph: Graph, inputs: Sequence[Ids]) -> None:
+        self.graph = graph
+        self.slot = np.full(graph.size, CONSTANT, np.int32)
+        self.position = np.zeros(graph.size, np.intp)
+        self.sizes: list[int] = []
+        self.grids: list[Shape] = []
+        self.arrays: list[np.ndarray] = []
+        for ids in inputs:
+            self._place(graph.resolve(ids).ravel(), np.arange(ids.size), (ids.size,))
+
+    def _place(self, ids: Ids, positions: Ids, shape: Shape) -> int:
+        free = (self.slot[ids] == CONSTANT) & ~self.graph.known[ids]
+        self.slot[ids[free]], self.position[ids[free]] = len(self.sizes), positions[free]
+        self.sizes.append(math.prod(shape))
+        self.grids.append(shape)
+        return len(self.sizes) - 1
+
+    def _array(self, array: np.ndarray) -> int:
+        self.arrays.append(np.array(array, np.int32 if array.dtype.kind == "i" else None, order="C"))
+        return len(self.arrays) - 1
+
+    def _cuts(self, ids: Ids) -> list[int]:
+        """The blocks in which rows of cells repeat, or else those in which they were computed."""
+        if len(ids) <= 3 or not ids.size:
+            return []
+        firsts = ids.reshape(len(ids), -1)[:, 0]
+        slots = self.slot[firsts]
+        cuts = grid_cuts(
+            np.where(slots == CONSTANT, firsts, self.position[firsts] + (slots.astype(np.intp) << 40))
+        )
+        if not cuts and slots[0] != CONSTANT and self.sizes[slots[0]] == ids.size:
+            width = ids.size // len(ids)
+            return [
+                size // width for size in np.cumprod(self.grids[slots[0]][::-1]).tolist() if size % width == 0
+            ]
+        return cuts
+
+    def step(self, part: Part) -> Step:
+        varying_first = sorted(
+            part.args, key=lambda arg: bool(self.slot[arg.flat[:1]].min(initial=0) == CONSTANT)
+        )
+        grid = common_grid(len(part.rows), [cut for arg in varying_first for cut in self._cuts(arg)])
+        args = []
+        for arg in part.args:
+            leading = grid if len(arg) > 1 else (1,) * len(grid)
+            args.append(Argument(self.read(arg.reshape((*leading, *arg.shape[1:]))), arg.shape[1:]))
+        ids, shape = part.ids.ravel(), (*grid, *part.node.event)
+        return Step(self._place(ids, np.arange(ids.size), shape), part.node.op, shape, tuple(args))
+
+    def output(self, ids: Ids) -> tuple[Read, Shape]:
+        grid = common_grid(ids.size, self._cuts(ids.ravel())) if ids.size else (0,)
+        return self.read(ids.reshape(grid)), grid
+
+    def read(self, ids: Ids) -> Read:
+        ids, graph = squeeze_repeats(ids), self.graph
+        slots = self.slot[ids]
+        if (known := slots == CONSTANT).all():
+            if ids.size == 1 and graph.literal[ids].all() and not np.isnan(graph.value[ids]).any():
+                return Read(ids.shape, literal=graph.value[ids].item())
+            return Read(ids.shape, constants=self._array(graph.value[ids]))
+        sources, index = self._join(slots, self.position[ids], self.sizes, known.any())
+        size, constants = sum(stop - start for _, start, stop in sources), None
+        if known.any():
+            distinct, inverse = np.unique(ids[known], return_inverse=True)
+            if len(inverse) * 2 <= ids.size and as_strided(
+                self._spliced(index, known, size), size + len(inverse)
+            ):
+                distinct, inverse = ids[known], np.arange(len(inverse))
+            constants, index[known] = self._array(graph.value[distinct]), size + inverse
+            size += len(distinct)
+        return Read(ids.shape, sources, constants, self._take(index, size))
+
+    @staticmethod
+    def _spliced(index: Ids, known: np.ndarray, size: int) -> Ids:
+        """The positions if each use of a constant had a copy of its own."""
+        return np.where(known, size + np.cumsum(known).reshape(known.shape) - 1, index)
+
+    @staticmethod
+    def _join(
+        slots: Ids, positions: Ids, sizes: Any, trim: bool
+    ) -> tuple[tuple[tuple[int, int, int], ...], Ids]:
+        """The slots to join, in order of first use, and each cell's position in the result."""
+        if not trim and (slots == (only := int(slots.flat[0]))).all():
+            return ((only, 0, sizes[only]),), positions
+        distinct, first = np.unique(slots, return_index=True)
+        sources, index, offset = [], np.zeros(slots.shape, np.intp), 0
+        for slot in distinct[np.argsort(first)].tolist():
+            if slot != CONSTANT:
+                here = slots == slot
+                start, stop = int(positions[here].min()), int(positions[here].max()) + 1
+                index[here] = positions[here] - start + offset
+                sources.append((slot, start, stop))
+                offset += stop - start
+        return tuple(sources), index
+
+    def _take(self, index: Ids, size: int) -> Any:
+        if index.size == size and (index.ravel() == np.arange(size)).all():
+            return None
+        return as_strided(index, size) or self._array(index.ravel())
+
+    def scan(self, stage: Stage) -> Scan:
+        """Each row runs at the earliest step that it can, with the parts in their order within a step."""
+        assert stage.edges
+        tails, heads = stage.edges
+        member = np.repeat(np.arange(len(stage.parts)), np.diff(stage.offsets))
+        times = longest_paths(len(member), tails, heads, (member[tails] >= member[heads]).astype(np.intp))
+        assert (times >= 0).all(), "cycles are refused or rewritten before scheduling"
+        length, first_slot = int(times.max()) + 1, len(self.sizes)
+        tables = [_timetable(own, length) for own in stage.split(times)]
+        for part, table in zip(stage.parts, tables, strict=True):
+            used, width = table >= 0, part.node.width
+            positions = np.flatnonzero(used)[:, None] * width + np.arange(width)
+            self._place(part.ids[table[used]].ravel(), positions.ravel(), (*table.shape, *part.node.event))
+        memory = [0] * len(tables)
+        feeds = [
+            tuple(self._feed(arg, table, first_slot, memory) for arg in part.args)
+            for part, table in zip(stage.parts, tables, strict=True)
+        ]
+        members = (
+            Member(first_slot + i, part.node.op, self.grids[first_slot + i][1:], memory[i], feeds[i])
+            for i, part in enumerate(stage.parts)
+        )
+        return Scan(length, tuple(members))
+
+    def _feed(self, arg: Ids, table: Ids, first_slot: int, memory: list[int]) -> Feed:
+        ids = arg[np.maximum(table, 0) if len(arg) > 1 else np.zeros_like(table)]
+        used = np.broadcast_to((table >= 0).reshape(table.shape + (1,) * (arg.ndim - 1)), ids.shape)
+        inner = used & (self.slot[ids] >= first_slot)
+        outer = used & ~inner
+        outer_read = in_use = None
+        if not inner.all():
+            outer_read = self.read(_fill(ids, outer) if outer.any() else np.full((1,) * ids.ndim, UNDEFINED))
+            if not used.all() and (outer_read.slots or not outer.any()):
+                in_use = self._array(squeeze_repeats(used & outer))
+        if not inner.any():
+            return Feed(ids.shape[1:], outer_read, None, None, None, in_use)
+        member = np.where(inner, self.slot[ids] - first_slot, 0)
+        step_sizes = np.array([math.prod(grid[1:]) for grid in self.grids[first_slot:]])
+        then, within = np.divmod(self.position[ids], step_sizes[member])
+        lag = np.arange(len(ids)).reshape((-1,) + (1,) * arg.ndim) - then
+        for each in np.unique(member[inner]).tolist():
+            memory[each] = max(memory[each], int(lag[inner & (member == each)].max()))
+        slots = _fill(2 * member + (lag > 0), inner)
+        positions = _fill(within + np.maximum(lag - 1, 0) * step_sizes[member], inner)
+        sources, index = self._join(slots, positions, None, trim=True)
+        size, is_inner = (
+            sum(stop - start for _, start, stop in sources),
+            None if inner.all() else self._array(inner),
+        )
+        if len(index := squeeze_repeats(index)) > 1:
+            read, varying = Read(index.shape[1:], sources), self._array(index.reshape(len(index), -1))
+        else:
+            read, varying = (
+                Read(index.shape[1:], sources, None, as_strided(index, size) or self._array(index.ravel())),
+                None,
+            )
+        return Feed(ids.shape[1:], outer_read, read, varying, is_inner, in_use)
+
+
+def _timetable(times: Ids, length: int) -> Ids:
+    """The row that each lane computes at each step, or -1."""
+    order, counts = np.argsort(times, kind="stable"), np.bincount(times, minlength=length)
+    ELEMENTS.check(length * int(counts.max()), "a recurrence of the model")
+    table = np.full((length, counts.max()), -1)
+    table[times[order], np.arange(len(times)) - np.repeat(np.cumsum(counts) - counts, counts)] = order
+    return table
+
+
+def _fill(values: Ids, wanted: np.ndarray) -> Ids:
+    """Replace unwanted entries by their lane's first wanted one, which keeps a pattern regular."""
+    firsts = np.take_along_axis(values, wanted.argmax(axis=0)[None], axis=0)
+    return np.where(wanted, values, np.where(wanted.any(axis=0), firsts, values[wanted][0]))
