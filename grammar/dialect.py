@@ -7,8 +7,9 @@ from typing import cast
 
 from dsl.grammar import ir
 from dsl.grammar.errors import Span
-from dsl.grammar.printer import COMMENT, format_expression, is_operator
+from dsl.grammar.printer import COMMENT, format_expression, is_operator, without_comments
 
+WINBUGS_HEADER = re.compile(r"(?<![\w.])(model\s*;|model\s+\w|(Model|MODEL)\s*\{)")
 WINBUGS_DISTRIBUTIONS = re.compile(
     r"dflat|dloglik|dgev|dgpar|dweib3|dgeom[01]?|gen\.gamma|mv\.car|dpois\.conv|(car|spatial)\..+"
 )
@@ -27,6 +28,7 @@ JAGS_FUNCTIONS = re.compile(
 # Functions and distributions whose first argument is an array, which WinBUGS writes with brackets.
 TAKES_ARRAY = {"sum", "prod", "mean", "sd", "inprod", "sort", "rank", "inverse", "logdet"}
 TAKES_ARRAY |= {"dcat", "dmulti", "ddirch", "ddirich", "dmnorm", "dmt", "dwish"}
+WHOLE = ("neg", "min", "max")  # functions whose arguments stay whole numbers in a WinBUGS subscript
 
 Clue = tuple[ir.Dialect, Span]
 
@@ -55,7 +57,7 @@ def first_difference(program: ir.Program) -> tuple[Span, str, str] | None:
 
 def differences(program: ir.Program) -> Iterator[tuple[Span, str, str]]:
     for statement in ir.statements(program.data + program.model):
-        indices = [statement.values] if isinstance(statement, ir.Loop) else []
+        indices = list(ir.inputs(statement)) if isinstance(statement, ir.Loop | ir.If) else []
         for expression in ir.walk(*ir.parts(statement)):
             if isinstance(expression, ir.Variable):
                 indices += ir.children(expression)
@@ -72,7 +74,9 @@ def _read_statement(statement: ir.Statement) -> ir.Statement:
     if isinstance(statement, ir.Loop):
         return replace(statement, values=_read_index(statement.values), body=_read_block(statement.body))
     if isinstance(statement, ir.If):
-        statement = replace(statement, body=_read_block(statement.body))
+        return replace(
+            statement, condition=_read_index(statement.condition), body=_read_block(statement.body)
+        )
     return ir.map_expressions(statement, _read)
 
 
@@ -114,7 +118,7 @@ def _chain(operands: tuple[ir.Expression, ...], operators: tuple[str, ...]) -> i
 
 def _whole_arithmetic(index: ir.Expression) -> ir.Expression:
     """Round each quotient down. The arguments of a function such as `round` are real numbers."""
-    if isinstance(index, ir.Variable) or (isinstance(index, ir.Call) and index.function != "neg"):
+    if isinstance(index, ir.Variable) or (isinstance(index, ir.Call) and index.function not in WHOLE):
         return _read(index)
     index = ir.map_children(index, _whole_arithmetic)
     if not isinstance(index, ir.Chain) or "/" not in index.operators:
@@ -131,7 +135,7 @@ def _whole_arithmetic(index: ir.Expression) -> ir.Expression:
 
 
 def _floor(quotient: ir.Expression) -> ir.Call:
-    """BUGS has no `floor`. `trunc` serves unless the quotient can be negative; `round(x)` is floor(x + 0.5)."""
+    """BUGS has no `floor`. `trunc` is wrong below zero, where `round(x)`, floor(x + 0.5), serves."""
     span = quotient.span
     if not any(map(_has_minus, ir.walk(quotient))):
         return ir.Call("trunc", (quotient,), span=span)
@@ -146,10 +150,10 @@ def _has_minus(expression: ir.Expression) -> bool:
 
 def _clues(program: ir.Program) -> Iterator[Clue]:
     source = program.source
-    code = COMMENT.sub(lambda found: " " * len(found[0]), source.text)
-    if header := re.search(r"(?<![\w.])model(\s*;|\s+[\w.]+\s*[;{])", code[: code.find("{") + 1]):
+    code = without_comments(source.text)
+    if header := WINBUGS_HEADER.search(code, 0, code.find("{") + 1):
         yield "winbugs", Span(source, *header.span())
-    if found := re.search(r"(?<![<>=!])=(?!=)", code):
+    if found := re.compile(r"(?<![<>=!])=(?!=)").search(code, max(code.find("{"), 0)):
         yield "jags", Span(source, *found.span())
     if comment := next((each for each in COMMENT.finditer(source.text) if each[0][0] == "/"), None):
         yield "jags", Span(source, *comment.span())

@@ -28,7 +28,7 @@ _BEFORE_PARENTHESIS = re.compile(_GAP + r"\(")
 _ANYWHERE = re.compile("")
 # A word is its keyword where the grammar can take that keyword and this pattern follows.
 KEYWORDS = {
-    "model": ("MODEL", _ANYWHERE),
+    **dict.fromkeys(("model", "Model", "MODEL"), ("MODEL", _ANYWHERE)),
     "data": ("DATA", re.compile(_GAP + r"\{")),
     "var": ("VAR", re.compile(_GAP + r"\w")),
     "in": ("IN", _ANYWHERE),
@@ -37,12 +37,18 @@ KEYWORDS = {
     "constrain": ("CONSTRAIN", re.compile(_GAP + r"[^<=~\[]")),
     **dict.fromkeys("TIC", ("BOUND", _BEFORE_PARENTHESIS)),
 }
+# WinBUGS skips the `const`, `var`, `data` and `inits` lines that classic BUGS had after `model name;`.
+CLASSIC_HEADER = re.compile(
+    rf"\A({_GAP}model\s+[\w.]+\s*;)((?:{_GAP}(?:const|var|data|inits)\s(?:#[^\n]*+|[^;{{#])*+;)++)"
+)
 
 
 def parse(text: str, name: str = "model") -> ir.Program:
     """The model as written, with `:` grouped as JAGS groups it. `dialect.reading` settles its meaning."""
     source = Source(name, re.sub("\r\n?|[\x85\u2028\u2029]", "\n", text))
-    plain = source.text.translate(LOOKALIKES)
+    plain = CLASSIC_HEADER.sub(
+        lambda header: header[1] + re.sub(".", " ", header[2]), source.text.translate(LOOKALIKES)
+    )
     parser = _lark().parse_interactive(plain)
     seen: list[Token] = []
     opened: list[Token] = []

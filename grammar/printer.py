@@ -17,6 +17,11 @@ OPERATORS = {"||": EITHER, "&&": BOTH, "^": POWER} | dict.fromkeys(
 )
 
 
+def without_comments(text: str) -> str:
+    """The text with blanks for its comments, so that every position stays where it was."""
+    return COMMENT.sub(lambda comment: re.sub(".", " ", comment[0]), text)
+
+
 def format_program(program: ir.Program) -> str:
     """The whole model, with the comments and paragraph breaks of its source."""
     page = _Page(program.source)
@@ -133,7 +138,7 @@ class _Page:
 
     def __init__(self, source: Source) -> None:
         self.text = source.text
-        self.code = COMMENT.sub(lambda found: " " * len(found[0]), source.text)
+        self.code = without_comments(source.text)
         self.comments = deque(COMMENT.finditer(source.text))
         self.lines: list[str] = []
         self.reached = -1
@@ -141,7 +146,7 @@ class _Page:
 
     def extent(self, keyword: str) -> tuple[int, int]:
         """Where the data or model block starts and ends in the source."""
-        model = re.search(r"\bmodel\b[^{},]*\{", self.code)
+        model = re.search(r"(?i)(?<![\w.])model\b[^{},]*+\{", self.code)
         model_start = model.start() if model else 0
         if keyword == "model":
             return model_start, self.code.rfind("}")

@@ -49,7 +49,7 @@ def unexpected_token(
             return _unclosed(opened[-1], seen)
         return Error(f"{source.name} holds no model", seen[-1].value if seen else None, FORM)
     if not opened:
-        return _outside_blocks(token, seen)
+        return _outside_blocks(token, expected, seen)
     bracket, previous = opened[-1], seen[-1]
     if cause := _known_slip(token, expected, seen, bracket):
         return cause
@@ -88,8 +88,8 @@ def _closed_by_outer_brace(seen: list[Token]) -> Token | None:
     return None
 
 
-def _outside_blocks(token: Token, seen: list[Token]) -> Error:
-    if "}" not in seen or not any(each.type == "MODEL" for each in seen):
+def _outside_blocks(token: Token, expected: Collection[str], seen: list[Token]) -> Error:
+    if "}" not in seen or "LBRACE" in expected:
         return Error(f"expected the start of a model, but found `{token}`", token.value, FORM)
     if token == "}":
         return Error(
