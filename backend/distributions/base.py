@@ -59,3 +59,5 @@ class Distribution:
     standard: Callable[..., tuple[Any, Any]] | None = None
     # (fresh, rows, *parameters), for a continuous multivariate node that does not fill its space
     embed: Callable[..., Embedding] | None = None
+    # (p, *parameters) -> the least x whose cdf reaches p
+    quantile: Callable[..., Cells] | None = None

@@ -1,0 +1,50 @@
+"""Finds the distribution that a call names."""
+
+from dsl.backend.distributions import categorical, counts, positive, real
+from dsl.backend.distributions.base import Distribution
+from dsl.grammar import ir
+from dsl.grammar.errors import Error, suggestion
+
+BUILTIN = {each.name: each for module in (real, positive, counts, categorical) for each in module.TABLE}
+REGISTERED: dict[str, Distribution] = {}
+
+ALIASES = {
+    "dchisq": "dchisqr",
+    "dweibull": "dweib",
+    "dbinom": "dbin",
+    "dnbinom": "dnegbin",
+}
+UNSUPPORTED = {
+    *("spatial.pred", "spatial.unipred", "spatial.matern", "rand.walk", "stoch.trend", "drw1", "dmstate"),
+    *("dtriang", "dtrap", "dzipf", "dstable", "dpolygene"),
+    *("dbs", "dburrX", "dburrXII", "dexp.power", "dexp.weib", "dext.exp", "dext.weib", "dflex.weib"),
+    *("dgen.exp", "dgp.weib", "dgpz", "dgumbel", "dinv.gauss", "dinv.weib", "dlin.fr", "dlogistic.exp"),
+    *("dlog.logis", "dlog.weib", "dweib.modified"),
+}
+HOW_TO_ADD = "You can add it from Python with dsl.register_distribution."
+
+
+class Ambiguous(Error):
+    """A call that the two dialects read differently, in a model whose dialect is not known."""
+
+
+def signature(distribution: Distribution) -> str:
+    ranks = distribution.ranks or (0,) * len(distribution.parameters)
+    shown = (
+        name + ("", "[]", "[,]")[rank] for name, rank in zip(distribution.parameters, ranks, strict=True)
+    )
+    return f"{distribution.name}({', '.join(shown)})"
+
+
+def lookup(call: ir.Call, dialect: ir.Dialect | None) -> Distribution:
+    name, count = call.function, len(call.arguments)
+    found = REGISTERED.get(name) or BUILTIN.get(ALIASES.get(name, name))
+    if found is None:
+        if name in UNSUPPORTED:
+            raise Error(f"the distribution {name} is not supported", call.span, HOW_TO_ADD)
+        hint = suggestion(name, {*BUILTIN, *ALIASES, *REGISTERED}) or HOW_TO_ADD
+        raise Error(f"unknown distribution {name}", call.span, hint)
+    if count != (wanted := len(found.parameters)):
+        message = f"{name} takes {wanted} argument{'s' * (wanted != 1)}, but has {count}"
+        raise Error(message, call.span, f"Write {signature(found)}.")
+    return found

@@ -1,0 +1,125 @@
+"""Scalar distributions with a least value."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dsl.backend.distributions.base import Condition
+from dsl.backend.distributions.family import DEGREES, PRECISION, RATE, REAL, SCALE, SHAPE, family, from_zero
+from dsl.backend.distributions.real import normal_density, normal_draw, normal_inverse, normal_tails
+from dsl.backend.graph.cells import Cells
+from dsl.backend.graph.symbolic import exp, log, log_gamma
+from dsl.backend.numerics.elementary import TINY, hazard_tails, log_complement
+from dsl.backend.numerics.incomplete import gamma_tails
+
+
+def above_zero(x: Cells, *parameters: Cells) -> list[Condition]:
+    """For densities that have no value at zero, which only data can be."""
+    return [Condition(0, x, "a positive value", strict=True)] if x.known.any() else []
+
+
+LOGNORMAL = family(
+    "dlnorm",
+    {"mu": REAL, "tau": PRECISION},
+    lambda x, mu, tau: normal_density(log(x), mu, tau) - log(x),
+    lambda *args: np.maximum(np.exp(normal_draw(*args)), TINY),
+    support=from_zero,
+    conditions=above_zero,
+    tails=lambda xp, x, mu, tau: normal_tails(xp, xp.log(x), mu, tau),
+    inverse=lambda xp, *args: xp.exp(normal_inverse(xp, *args)),
+    standard=lambda mu, tau: (mu, tau),
+)
+
+
+def gamma_density(x: Cells, r: Cells, lam: Cells) -> Cells:
+    return (r - 1).times(log(x)) - lam * x + r * log(lam) - log_gamma(r)
+
+
+def gamma_draw(rng: Any, shape: Any, r: Any, lam: Any) -> Any:
+    """Tiny shapes underflow, and a precision of exactly zero would be invalid further down."""
+    return np.maximum(rng.standard_gamma(r, shape) / lam, TINY)
+
+
+def gamma_inverse(xp: Any, lower: Any, upper: Any, r: Any, lam: Any) -> Any:
+    lower, upper, r = np.broadcast_arrays(lower, upper, r)
+    x, low = np.empty(r.shape), lower < upper
+    x[low], x[~low] = (
+        xp.gammaincinv(r[low], np.exp(lower[low])),
+        xp.gammainccinv(r[~low], np.exp(upper[~low])),
+    )
+    return x / lam
+
+
+GAMMA = family(
+    "dgamma",
+    {"r": SHAPE, "lambda": RATE},
+    gamma_density,
+    gamma_draw,
+    support=from_zero,
+    tails=lambda xp, x, r, lam: gamma_tails(xp, r, xp.log(x) + xp.log(lam)),
+    scipy_inverse=gamma_inverse,
+    standard=lambda r, lam: (log(r) - log(lam), r),  # the mode of log x, and the curvature there
+)
+
+CHI_SQUARED = family(
+    "dchisqr",
+    {"k": DEGREES},
+    lambda x, k: gamma_density(x, 0.5 * k, x.lift(0.5)),
+    lambda rng, shape, k: gamma_draw(rng, shape, k / 2, 0.5),
+    support=from_zero,
+    tails=lambda xp, x, k: gamma_tails(xp, k / 2, xp.log(x / 2)),
+    scipy_inverse=lambda xp, lower, upper, k: gamma_inverse(xp, lower, upper, k / 2, 0.5),
+    standard=lambda k: (log(k), 0.5 * k),
+)
+
+EXPONENTIAL = family(
+    "dexp",
+    {"lambda": RATE},
+    lambda x, lam: log(lam) - lam * x,
+    lambda rng, shape, lam: rng.standard_exponential(shape) / lam,
+    support=from_zero,
+    tails=lambda xp, x, lam: (log_complement(xp, -lam * x), -lam * x),
+    inverse=lambda xp, lower, upper, lam: -upper / lam,
+    standard=lambda lam: (-log(lam), lam.lift(1)),
+)
+
+
+def weibull_density(x: Cells, v: Cells, lam: Cells) -> Cells:
+    return (v - 1).times(log(x)) + log(v) + log(lam) - exp(log(lam) + v.times(log(x)))
+
+
+def weibull_tails(xp: Any, x: Any, v: Any, lam: Any) -> tuple[Any, Any]:
+    return hazard_tails(xp, xp.log(lam) + v * xp.log(x))
+
+
+def weibull_inverse(xp: Any, lower: Any, upper: Any, v: Any, lam: Any) -> Any:
+    return xp.exp((xp.where(lower < -40, lower, xp.log(-upper)) - xp.log(lam)) / v)
+
+
+WEIBULL = family(
+    "dweib",
+    {"v": SHAPE, "lambda": RATE},
+    weibull_density,
+    lambda rng, shape, v, lam: np.maximum((rng.standard_exponential(shape) / lam) ** (1 / v), TINY),
+    support=from_zero,
+    tails=weibull_tails,
+    inverse=weibull_inverse,
+)
+
+
+def _pareto_tails(xp: Any, x: Any, alpha: Any, c: Any) -> tuple[Any, Any]:
+    upper = alpha * xp.log(c / x)
+    return log_complement(xp, upper), upper
+
+
+PARETO = family(
+    "dpar",
+    {"alpha": SHAPE, "c": SCALE},
+    lambda x, alpha, c: log(alpha) + alpha * log(c) - (alpha + 1) * log(x),
+    support=lambda alpha, c: (c, math.inf),
+    tails=_pareto_tails,
+    inverse=lambda xp, lower, upper, alpha, c: c * xp.exp(-upper / alpha),
+)
+
+TABLE = [LOGNORMAL, GAMMA, CHI_SQUARED, EXPONENTIAL, WEIBULL, PARETO]

@@ -1,0 +1,7 @@
+"""Every function and operator, by the name that a model calls it."""
+
+from dsl.backend.functions.base import Function
+from dsl.backend.functions.catalogue import lookup
+from dsl.backend.functions.scalars import INVERSE_LINKS
+
+__all__ = ["INVERSE_LINKS", "Function", "lookup"]

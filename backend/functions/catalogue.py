@@ -1,0 +1,41 @@
+"""Finds the function that a call names."""
+
+import math
+
+from dsl.backend.functions import arrays, scalars
+from dsl.backend.functions.base import Function
+from dsl.grammar import ir
+from dsl.grammar.errors import Error, suggestion
+
+BUILTIN = scalars.TABLE | arrays.TABLE
+REGISTERED: dict[str, Function] = {}
+
+HOW_TO_ADD = "You can add it from Python with dsl.register_function."
+UNSUPPORTED = {
+    "cumulative": "Name the distribution instead, as in pnorm(x, mu, tau).",
+    "density": "Name the distribution instead, as in dnorm(x, mu, tau).",
+    "deviance": "Name the distribution instead, as in -2 * logdensity.norm(x, mu, tau).",
+    **dict.fromkeys(
+        ("replicate.post", "replicate.prior", "post.p.value", "prior.p.value", "p.valueM", "replicate.postM"),
+        "Define the replicate as a node of its own, with the same distribution and no data.",
+    ),
+    **dict.fromkeys(("integral", "solution", "ode", "ode.solution", "ode.block"), HOW_TO_ADD),
+}
+
+
+def lookup(call: ir.Call, dialect: ir.Dialect | None) -> Function:
+    name, count = call.function, len(call.arguments)
+    found = REGISTERED.get(name) or BUILTIN.get(name)
+    if found is None:
+        if name in UNSUPPORTED:
+            raise Error(f"the function {name} is not supported", call.span, UNSUPPORTED[name])
+        hint = suggestion(name, {*BUILTIN, *REGISTERED} - {"neg"}) or HOW_TO_ADD
+        raise Error(f"unknown function {name}", call.span, hint)
+    if not found.least <= count <= found.most:
+        wanted = {found.least: f"{found.least}", math.inf: f"at least {found.least}"}.get(
+            found.most, f"{found.least} or {found.most}"
+        )
+        raise Error(
+            f"{name} takes {wanted} argument{'s' * (not wanted.endswith('1'))}, but has {count}", call.span
+        )
+    return found

@@ -1,0 +1,110 @@
+"""Operators and functions that work element by element."""
+
+import math
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from dsl.backend.distributions.terms import choose
+from dsl.backend.functions.base import elementwise
+from dsl.backend.graph import ops, symbolic
+from dsl.backend.graph.cells import Cells, apply, cases
+from dsl.backend.graph.store import Op
+from dsl.backend.numerics.incomplete import gamma_tails
+
+EQUALS_TOLERANCE = 16 * sys.float_info.epsilon  # as in JAGS
+
+
+def _plain(name: str, **fields: Any) -> Callable[..., Cells]:
+    """The function of this name in NumPy and JAX."""
+    return partial(apply, Op(name, lambda xp, x: getattr(xp, name)(x), **fields))
+
+
+# Unlike the densities' log, a model's is NaN below zero.
+REAL_LOG = Op("real_log", lambda xp, x: xp.log(x), partials=ops.LOG.partials)
+LOGIT = Op("logit", lambda xp, p: xp.log(p) - xp.log1p(-p))
+CLOGLOG = Op("cloglog", lambda xp, p: xp.log(-xp.log1p(-p)))
+PROBIT = Op(
+    "probit",
+    lambda xp, p: xp.where((p >= 0) & (p <= 1), xp.ndtri(p), math.nan),
+    partials=lambda xp, p: (
+        xp.where((p > 0) & (p < 1), math.sqrt(2 * math.pi) * xp.exp(0.5 * xp.ndtri(p) ** 2), 0.0),
+    ),
+)
+ROUND = Op("round", lambda xp, x: xp.floor(x + 0.5), jumps=True)
+EQUALS = Op(
+    "equals",
+    lambda xp, a, b: xp.where((a == b) | (xp.abs(a - b) < EQUALS_TOLERANCE), 1.0, 0.0),
+    jumps=True,
+    range=ops.UNIT,
+)
+AND = Op("and", lambda xp, a, b: xp.where((a != 0) & (b != 0), 1.0, 0.0), jumps=True, range=ops.UNIT)
+OR = Op("or", lambda xp, a, b: xp.where((a != 0) | (b != 0), 1.0, 0.0), jumps=True, range=ops.UNIT)
+
+
+def _gammap(xp: Any, a: Any, x: Any) -> Any:
+    lower = gamma_tails(xp, a, xp.log(xp.where(x == 0, 1.0, x)))[0]
+    return xp.where(x == 0, 0.0, xp.exp(lower))
+
+
+def _log(x: Cells) -> Cells:
+    never_negative = ~x.known & (x.limits()[0] >= 0)
+    return cases([x], (never_negative, symbolic.log), (True, partial(apply, REAL_LOG)))
+
+
+def _link(op: Op, inverse: Op) -> Callable[[Cells], Cells]:
+    return lambda p: cases([p], (p.made_by(inverse), lambda p: p.operand(0)), (True, partial(apply, op)))
+
+
+INVERSE_LINKS: dict[str, Callable[[Cells], Cells]] = {
+    "log": symbolic.exp,
+    "logit": symbolic.ilogit,
+    "cloglog": symbolic.icloglog,
+    "probit": symbolic.phi,
+}
+
+_CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+_INVERSE_CIRCULAR = {name: _plain(f"arc{name}") for name in _CIRCULAR}
+_UNARY: dict[str, Callable[..., Cells]] = {
+    "neg": lambda x: -x,
+    "abs": symbolic.absolute,
+    "exp": symbolic.exp,
+    "log": _log,
+    "sqrt": symbolic.sqrt,
+    **{name: _plain(name) for name in _CIRCULAR},
+    **{prefix + name: each for name, each in _INVERSE_CIRCULAR.items() for prefix in ("a", "arc")},
+    "loggam": symbolic.log_gamma,
+    "logfact": lambda x: symbolic.log_gamma(x + 1),
+    "logit": _link(LOGIT, ops.ILOGIT),
+    "cloglog": _link(CLOGLOG, ops.ICLOGLOG),
+    "probit": _link(PROBIT, ops.PHI),
+    "ilogit": symbolic.ilogit,
+    "icloglog": symbolic.icloglog,
+    "phi": symbolic.phi,
+    "softplus": symbolic.softplus,
+    "step": lambda x: x >= 0,
+    "round": partial(apply, ROUND),
+    "trunc": _plain("trunc", jumps=True),
+    "cut": partial(apply, ops.CUT),
+}
+_BINARY: dict[str, Callable[..., Cells]] = {
+    "^": symbolic.power,
+    "pow": symbolic.power,
+    "<": lambda a, b: a < b,
+    "<=": lambda a, b: a <= b,
+    ">": lambda a, b: a > b,
+    ">=": lambda a, b: a >= b,
+    "==": symbolic.equal,
+    "!=": lambda a, b: 1 - symbolic.equal(a, b),
+    "&&": partial(apply, AND),
+    "||": partial(apply, OR),
+    "equals": partial(apply, EQUALS),
+    "gammap": partial(apply, Op("gammap", _gammap, range=ops.UNIT)),
+}
+
+TABLE = {
+    **{name: elementwise(formula) for name, formula in _UNARY.items()},
+    **{name: elementwise(formula, 2) for name, formula in _BINARY.items()},
+    "ifelse": elementwise(choose, 3),
+}

@@ -1,0 +1,1 @@
+"""Special functions and linear algebra, written once against `xp` for NumPy and JAX."""

@@ -1,0 +1,42 @@
+"""Logs of probabilities, with finite gradients at the edges."""
+
+import math
+from typing import Any
+
+LOG_HALF = math.log(0.5)
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+TINY = 1e-300
+LOG_HUGE = 700.0  # exp of anything larger is about to overflow
+
+
+def log_complement(xp: Any, log_p: Any) -> Any:
+    """log(1 - p) from log p, accurate at both ends."""
+    small, possible = log_p < LOG_HALF, ~(log_p > -TINY)
+    far = xp.log1p(-xp.exp(xp.where(small, log_p, -1.0)))
+    near = xp.log(-xp.expm1(xp.where(possible & ~small, log_p, -1.0)))
+    return xp.where(small, far, xp.where(possible, near, -math.inf))
+
+
+def log_difference(xp: Any, larger: Any, smaller: Any) -> Any:
+    """log(exp(larger) - exp(smaller)), or minus infinity if that is not positive."""
+    return larger + log_complement(xp, smaller - xp.where(larger > -math.inf, larger, 0.0))
+
+
+def both_tails(xp: Any, log_p: Any, is_upper: Any) -> tuple[Any, Any]:
+    """The lower and upper log tails, from the one that is known accurately."""
+    other = log_complement(xp, log_p)
+    return xp.where(is_upper, other, log_p), xp.where(is_upper, log_p, other)
+
+
+def hazard_tails(xp: Any, log_hazard: Any) -> tuple[Any, Any]:
+    """The log tails where the upper one is exp(-exp(log_hazard))."""
+    upper = -xp.exp(xp.minimum(log_hazard, LOG_HUGE))
+    return xp.where(log_hazard < -40, log_hazard, log_complement(xp, upper)), upper
+
+
+def polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
+    """Horner's rule, highest power first."""
+    result: Any = coefficients[0]
+    for each in coefficients[1:]:
+        result = result * x + each
+    return result
