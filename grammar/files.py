@@ -1,15 +1,15 @@
 """The one place where a file becomes bytes, and bytes become text."""
 
+import math
 import os
 from pathlib import Path
 
-from dsl.grammar import limits
+from dsl.grammar import limits, odc
 from dsl.grammar.errors import Error
 
 FilePath = str | os.PathLike[str]
 
-# Left to choose among every code page, the detector misreads a short text with one accent.
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "latin_1"]
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 
 
 def read_bytes(path: FilePath) -> bytes:
@@ -28,11 +28,19 @@ def read_bytes(path: FilePath) -> bytes:
 
 def decode(content: bytes, name: str) -> str:
     """The text that a file holds, with every line ending in a line feed."""
+    if content.startswith(odc.MAGIC):
+        return odc.odc_text(content, name)
     from charset_normalizer import from_bytes
 
-    match = from_bytes(content, cp_isolation=ENCODINGS, threshold=1, preemptive_behaviour=False).best()
-    if match is None:
-        raise Error(f"{name} is not a text file", hint="Save it as plain text in UTF-8.")
+    # The library judges how much a sample looks like prose, and so takes some valid UTF-8 code and data
+    # for another encoding. With the smallest sample, it goes by byte-order mark and by what decodes.
+    match = from_bytes(
+        content, cp_isolation=ENCODINGS, steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False
+    ).best()
+    if match is None or "\0" in str(match):
+        raise Error(
+            f"{name} is not text, or is UTF-16 with no byte-order mark", hint="Save it as text in UTF-8."
+        )
     return with_line_feeds(str(match))
 
 
@@ -41,5 +49,5 @@ def with_line_feeds(text: str) -> str:
 
 
 def read_text(path: FilePath) -> str:
-    """The text of a model, data or script file."""
+    """The text of a model, data or script file, or of a WinBUGS document (.odc)."""
     return decode(read_bytes(path), str(path))

@@ -1,18 +1,18 @@
 """Tell what kind of data was given, by its content, and pass it to the right reader."""
 
-import json
 import os
 from collections.abc import Mapping
 from typing import Any
 
+from dsl.grammar.data.binary import decompress, read_binary
 from dsl.grammar.data.datafile import DataFile, merge
+from dsl.grammar.data.delimited import read_delimited
+from dsl.grammar.data.json_text import is_json, read_json
 from dsl.grammar.data.numbers import plain
-from dsl.grammar.data.objects import from_entries, is_pandas
-from dsl.grammar.data.r_syntax import Parser
-from dsl.grammar.data.r_values import read_statement
-from dsl.grammar.data.rectangular import COLUMN, read_rectangle
+from dsl.grammar.data.objects import from_entries, from_table, is_pandas
+from dsl.grammar.data.statements import has_statements, read_statements
 from dsl.grammar.errors import Error, Source
-from dsl.grammar.files import FilePath, read_text, with_line_feeds
+from dsl.grammar.files import FilePath, decode, read_bytes, with_line_feeds
 from dsl.grammar.ir import Dialect
 
 
@@ -27,8 +27,10 @@ def load(data: Any, dialect: Dialect | None = None) -> DataFile:
         return data
     if isinstance(data, str | os.PathLike):
         return read_data_file(data, dialect)
-    if isinstance(data, Mapping) or is_pandas(data):
+    if isinstance(data, Mapping):
         return from_entries(data.items(), DataFile.name)
+    if is_pandas(data) and hasattr(data, "items"):
+        return from_table(data.items(), DataFile.name)
     if isinstance(data, list | tuple):
         return merge(load(part, dialect) for part in data)
     raise Error(
@@ -39,20 +41,17 @@ def load(data: Any, dialect: Dialect | None = None) -> DataFile:
 
 def read_data_file(path: FilePath, dialect: Dialect | None = None) -> DataFile:
     """The data or starting values in a file of any format."""
-    return parse_data(read_text(path), str(path), dialect)
+    return parse_bytes(read_bytes(path), str(path), dialect)
+
+
+def parse_bytes(content: bytes, name: str, dialect: Dialect | None = None) -> DataFile:
+    content = decompress(content, name)
+    return read_binary(content, name) or parse_data(decode(content, name), name, dialect)
 
 
 def parse_data(text: str, name: str, dialect: Dialect | None = None) -> DataFile:
     """The data in a text of any format. Messages call the text by `name`."""
     source = Source(name, plain(with_line_feeds(text)))
-    if source.text.lstrip().startswith("{"):
-        return from_entries(json.loads(source.text).items(), name)
-    parts = []
-    position = 0
-    while (position := Parser(source, position).skip_blanks()) < len(source.text):
-        if COLUMN.match(source.text, position):
-            part, position = read_rectangle(source, position)
-        else:
-            part, position = read_statement(source, position, dialect)
-        parts.append(part)
-    return merge(parts)
+    if is_json(source.text):
+        return read_json(source)
+    return read_statements(source, dialect) if has_statements(source.text) else read_delimited(source)

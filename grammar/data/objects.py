@@ -1,6 +1,7 @@
 """Python objects as data: numbers, nested lists, arrays and pandas objects."""
 
 import math
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from dsl.grammar import limits
-from dsl.grammar.data.datafile import DataFile, stack_padded
-from dsl.grammar.data.numbers import plain, quoted, to_number
+from dsl.grammar.data.datafile import DataFile, merge, stack_padded
+from dsl.grammar.data.numbers import CONSTANTS, plain, quoted, to_number
 from dsl.grammar.errors import Error
 from dsl.grammar.ir import Dialect
 
@@ -29,9 +30,80 @@ class Factor:
     labels: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Named:
+    """A value with named parts: a list in R, a struct in MATLAB, an object in JSON, or a table."""
+
+    entries: list[tuple[str, Any]]
+    is_table: bool = False
+
+
+def from_workspace(entries: list[tuple[str, Any]], name: str, dialect: Dialect | None = None) -> DataFile:
+    """Data from saved variables. A table gives its columns, and a list its parts if it is all there is."""
+    if len(entries) == 1 and isinstance(only := entries[0][1], Named):
+        return from_table(only.entries, name) if only.is_table else from_entries(only.entries, name)
+    groups = [(key, value) for key, value in entries if isinstance(value, Named)]
+    tables = [from_table(group.entries, f"{key} in {name}") for key, group in groups if group.is_table]
+    simple = [entry for entry in entries if not isinstance(entry[1], Named)]
+    file = merge([from_entries(simple, name, dialect), *tables])
+    # A list beside other variables may be starting values, which must not pass for observations.
+    for key, group in groups:
+        for part in {key, *(part for part, _ in group.entries)} - file.values.keys():
+            file.unusable.setdefault(
+                part, f"{part} in {name} belongs to {key}: save {key} in a file of its own"
+            )
+    return file
+
+
+def from_table(columns: Iterable[tuple[Any, Any]], name: str) -> DataFile:
+    """Data from the columns of a table, where a column of words holds categories."""
+    return from_entries(((key, _with_categories(column)) for key, column in columns), name)
+
+
+def categories(words: Sequence[str | None]) -> Factor | Unusable | None:
+    """Words as categories in natural order, or None if one is more likely a mistyped number or a date."""
+    labels = sorted({word for word in words if word is not None}, key=_natural_order)
+    if not labels or not all(label[:1].isalpha() for label in labels):
+        return None
+    spellings: dict[str, str] = {}
+    for label in labels:
+        if (other := spellings.setdefault(label.casefold().strip(), label)) != label:
+            return Unusable(f"has the categories {quoted(other)} and {quoted(label)}, which look like one")
+    codes = {None: np.nan} | {label: code for code, label in enumerate(labels, 1)}
+    return Factor(np.array([codes[word] for word in words], np.float64), tuple(labels))
+
+
+def _natural_order(label: str) -> list[tuple[int, str]]:
+    """Alphabetical, but with S2 before S10."""
+    parts = re.split(r"([0-9]+)", label.casefold())
+    return [(len(part) if position % 2 else 0, part) for position, part in enumerate(parts)]
+
+
+def _with_categories(column: Any) -> Any:
+    if is_pandas(column):
+        if column.dtype.name == "category":
+            coded = getattr(column, "array", column)
+            return Factor(
+                np.where(coded.codes < 0, np.nan, coded.codes + 1.0), tuple(map(str, coded.categories))
+            )
+        if column.dtype.kind in "OU":
+            column = _masked(column).tolist()
+    if isinstance(column, list) and all(item is None or isinstance(item, str) for item in column):
+        words = [None if item in ("", "NA") else item for item in column]
+        return (
+            words if all(word is None or word in CONSTANTS for word in words) else categories(words) or words
+        )
+    return column
+
+
+def _masked(pandas_object: Any) -> np.ma.MaskedArray:
+    return np.ma.masked_array(pandas_object.to_numpy(), np.asarray(pandas_object.isna()))
+
+
 def from_entries(entries: Iterable[tuple[Any, Any]], name: str, dialect: Dialect | None = None) -> DataFile:
     """Data from pairs of a name and a value. A value may be a `Factor`, or an `Unusable` to record."""
     file = DataFile(dialect=dialect, name=name)
+    elements = 0
     for key, value in entries:
         if not isinstance(key, str):
             raise Error(f"The names in {name} must be strings, but one is {key!r}")
@@ -41,17 +113,19 @@ def from_entries(entries: Iterable[tuple[Any, Any]], name: str, dialect: Dialect
             continue
         try:
             if is_pandas(value) and value.ndim == 1:
-                value = _from_series(key, value)
-            if isinstance(value, Factor):
-                file.labels[key], value = value.labels, value.codes
+                value = _with_categories(value)
             file.values[key] = to_array(key, value)
+            if isinstance(value, Factor):
+                file.labels[key] = value.labels
+            elements += file.values[key].size
+            limits.ELEMENTS.check(elements, name)
         except Unusable as reason:
             file.unusable[key] = f"{key} in {name} {reason}"
     return file
 
 
 def is_pandas(value: object) -> bool:
-    return type(value).__module__.partition(".")[0] == "pandas" and hasattr(value, "isna")
+    return "pandas" in sys.modules and hasattr(value, "isna") and hasattr(value, "to_numpy")
 
 
 def to_array(name: str, value: Any, depth: int = 0) -> np.ndarray:
@@ -61,7 +135,9 @@ def to_array(name: str, value: Any, depth: int = 0) -> np.ndarray:
     if isinstance(value, Unusable):
         raise value
     if is_pandas(value):
-        value = np.ma.masked_array(value.to_numpy(), np.asarray(value.isna()))
+        value = _masked(value)
+    if isinstance(value, Factor):
+        value = value.codes
     if hasattr(value, "toarray"):  # a sparse matrix
         limits.ELEMENTS.check(math.prod(value.shape), name)
         value = value.toarray()
@@ -107,17 +183,9 @@ def _from_scalar(value: Any) -> float:
         if number is None:
             raise Unusable(f"holds the text {quoted(value)}, which is not a number")
         return number
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping | Named):
         raise Unusable("holds named entries, where a number or an array is needed")
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):
         raise Unusable(f"holds a value of type {type(value).__name__}, which is not a real number") from None
-
-
-def _from_series(name: str, series: Any) -> Any:
-    if series.dtype.name == "category":
-        categorical = getattr(series, "array", series)
-        codes = np.where(categorical.codes < 0, np.nan, categorical.codes + 1.0)
-        return Factor(codes, tuple(map(str, categorical.categories)))
-    return series

@@ -1,17 +1,14 @@
 """The values of WinBUGS lists and of R's `dump` and `dput`, which look alike but fill arrays differently."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dsl.grammar import limits
-from dsl.grammar.data.datafile import DataFile
-from dsl.grammar.data.objects import MAX_RANK, Factor, Unusable, from_entries, to_array
+from dsl.grammar.data.objects import MAX_RANK, Factor, Named, Unusable
 from dsl.grammar.data.r_syntax import Call, Node, Parser
-from dsl.grammar.errors import Error, Source, Span
+from dsl.grammar.errors import Error, Span
 from dsl.grammar.ir import Dialect
 
 _PARAMETERS = {
@@ -25,67 +22,29 @@ _PARAMETERS = {
 }
 
 
-@dataclass(frozen=True)
-class _List:
-    entries: list[tuple[str | None, Any]]
-    is_table: bool = False
+class Evaluator:
+    """Gives R's calls their values: an array, a list, or a `Factor`, `Named` or `Unusable`."""
 
-    @property
-    def is_named(self) -> bool:
-        return all(name for name, _ in self.entries)
-
-
-def read_statement(source: Source, position: int, dialect: Dialect | None) -> tuple[DataFile, int]:
-    """Read one `list(...)` or `name <- value`, and say where it ends."""
-    parser = Parser(source, position)
-    name = parser.tag()
-    node = parser.expression()
-    parser.accept(";")
-    evaluator = _Evaluator(dialect, in_r=parser.saw_r or name is not None)
-    value = evaluator.evaluate(node, name or "the list")
-    if isinstance(value, _List) and value.is_named:
-        is_winbugs = not evaluator.in_r and not value.is_table
-        return from_entries(_entries(value), source.name, "winbugs" if is_winbugs else None), parser.position
-    if name is None:
-        span = Span(source, position, parser.position)
-        raise Error("every value needs a name", span, "Write list(N = 3, y = c(1, 2, 3)).")
-    return from_entries([(name, _as_python(value))], source.name, "jags"), parser.position
-
-
-def _entries(named: _List) -> Iterator[tuple[str | None, Any]]:
-    for name, value in named.entries:
-        yield name, _as_python(value)
-
-
-def _as_python(value: Any) -> Any:
-    if not isinstance(value, _List):
-        return Unusable("is NULL") if value is None else value
-    if value.is_table:
-        columns = [_as_python(column) for _, column in value.entries]
-        try:
-            return to_array("a data frame", columns).T
-        except Unusable as reason:
-            return reason
-    return [_as_python(item) for _, item in value.entries]
-
-
-class _Evaluator:
-    """Gives a call its value: an array, a list of strings, a `Factor`, a `_List` or an `Unusable`."""
-
-    def __init__(self, dialect: Dialect | None, in_r: bool) -> None:
-        self.dialect, self.in_r = dialect, in_r
+    def __init__(self, dialect: Dialect | None) -> None:
+        self.dialect = dialect
+        self.in_r = False  # whether the statement holds something that WinBUGS could not read
         self.in_list = False
         self.generated = 0.0
 
+    def statement(self, parser: Parser) -> tuple[str | None, Any]:
+        """Read one `list(...)` or `name <- value`."""
+        name = parser.tag()
+        node = parser.expression()
+        self.in_r, self.in_list = parser.saw_r or name is not None, False
+        return name, self.evaluate(node, name or "the list")
+
     def evaluate(self, node: Node, name: str) -> Any:
         if not isinstance(node, Call):
-            return node
+            return Unusable("is NULL") if node is None else node
         if node.function in ("list", "data.frame"):
-            self.in_list = True
-            entries = [(tag, self.evaluate(item, tag or name)) for tag, item in node.arguments]
-            return _List(entries, is_table=node.function == "data.frame")
+            return self._list(node, name)
         if node.function == "c":
-            return _concatenate([self.evaluate(item, name) for _, item in node.arguments])
+            return _concatenate([self.evaluate(item, name) for _, item in node.arguments if item is not None])
         if node.function not in _PARAMETERS:
             hint = "A data file is read, not run. Work the value out in R, and save it with dump()."
             raise Error(f"a data file cannot call {node.function}()", node.span, hint)
@@ -94,6 +53,17 @@ class _Evaluator:
             return self._structure(node, name, given)
         self.in_r = True
         return self._construct(node, name, given)
+
+    def _list(self, call: Call, name: str) -> Named | list[Any]:
+        self.in_list = True
+        values = [self.evaluate(item, tag or name) for tag, item in call.arguments]
+        tags = [tag for tag, _ in call.arguments if tag is not None]
+        if values and not tags:
+            return values
+        if len(tags) < len(values):
+            hint = "Write a name before each value, and put several numbers in c(...)."
+            raise Error(f"a value in this {call.function}() has no name", call.span, hint)
+        return Named(list(zip(tags, values, strict=True)), is_table=call.function == "data.frame")
 
     def _construct(self, call: Call, name: str, given: dict[str, Any]) -> Any:
         first = given.get(_PARAMETERS[call.function][0])
@@ -135,10 +105,12 @@ class _Evaluator:
         classes = _strings(given.get("class"))
         tagged = any(tag == ".Data" for tag, _ in call.arguments)
         self.in_r |= not tagged or "dim" in given
-        if isinstance(value, _List):
-            names = _strings(given.get(".Names", given.get("names"))) or [tag for tag, _ in value.entries]
-            entries = list(zip(names, (item for _, item in value.entries), strict=False))
-            return _List(entries, is_table="data.frame" in classes)
+        if isinstance(value, list) and (names := _strings(given.get(".Names", given.get("names")))):
+            value = Named(list(zip(names, value, strict=False)))
+        if isinstance(value, Named):
+            return Named(value.entries, is_table="data.frame" in classes)
+        if isinstance(value, list) and given.keys() & {"dim", ".Dim"}:
+            return Unusable("is an array of something other than numbers")
         if not isinstance(value, np.ndarray):
             return value
         if (sizes := given.get(".Dim", given.get("dim"))) is not None:
@@ -150,7 +122,7 @@ class _Evaluator:
         return value
 
     def _arrange(self, flat: np.ndarray, shape: list[int], name: str, span: Span, tagged: bool) -> np.ndarray:
-        """WinBUGS fills an array by rows and needs the `.Data` tag. R fills by columns, with or without it."""
+        """WinBUGS fills by rows and needs the `.Data` tag. R fills by columns, with or without it."""
         by_rows, by_columns = (_fill(flat, shape, name, span, by_rows=order) for order in (True, False))
         if not tagged or not self.in_list:
             return by_columns
@@ -181,18 +153,23 @@ def _match_arguments(call: Call) -> dict[str, Node]:
 
 
 def _concatenate(parts: list[Any]) -> Any:
-    parts = [part for part in parts if part is not None]
     if all(isinstance(part, np.ndarray) for part in parts):
         return np.concatenate([np.empty(0), *(part.ravel("F") for part in parts)])
-    if all(isinstance(part, str | np.ndarray) for part in parts):
-        return [
-            item for part in parts for item in ([part] if isinstance(part, str) else part.ravel().tolist())
-        ]
+    if all(
+        isinstance(part, str) or (isinstance(part, np.ndarray) and np.isnan(part).all()) for part in parts
+    ):
+        return [word for part in parts for word in ([part] if isinstance(part, str) else [None] * part.size)]
     return Unusable("joins things other than numbers with c()")
 
 
 def _strings(value: Any) -> list[str]:
-    return [value] if isinstance(value, str) else list(map(str, value)) if isinstance(value, list) else []
+    return (
+        [value]
+        if isinstance(value, str)
+        else [item for item in value if isinstance(item, str)]
+        if isinstance(value, list)
+        else []
+    )
 
 
 def _counts(value: Any, call: Call) -> list[int]:

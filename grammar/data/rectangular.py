@@ -9,7 +9,7 @@ import numpy as np
 from dsl.grammar import limits
 from dsl.grammar.data.datafile import DataFile
 from dsl.grammar.data.numbers import UNSIGNED, quoted, to_number
-from dsl.grammar.data.objects import MAX_RANK, Unusable, from_entries
+from dsl.grammar.data.objects import MAX_RANK, from_entries
 from dsl.grammar.data.r_syntax import BLANK, NAME
 from dsl.grammar.errors import Error, Source, Span
 
@@ -71,9 +71,7 @@ def _read_words(source: Source, row: re.Match[str]) -> list[float]:
     return numbers
 
 
-def gather_columns(
-    columns: list[tuple[str, np.ndarray]], span: Span | None
-) -> dict[str, np.ndarray | Unusable]:
+def gather_columns(columns: list[tuple[str, np.ndarray]], span: Span | None) -> dict[str, np.ndarray]:
     """Arrays from columns with headings such as `y[]` and `x[,2]`. Columns left out are NA."""
     groups: dict[str, dict[tuple[int, ...], np.ndarray]] = defaultdict(dict)
     for heading, values in columns:
@@ -88,7 +86,7 @@ def gather_columns(
         if len(index) >= MAX_RANK or len(index) != len(next(iter(group), index)):
             raise Error(f"the column {heading} has the wrong number of subscripts", span)
         group[index] = values
-    arrays: dict[str, np.ndarray | Unusable] = {}
+    arrays: dict[str, np.ndarray] = {}
     elements = 0.0
     for name, group in groups.items():
         shape = (len(columns[0][1]), *(max(axis) + 1 for axis in zip(*group, strict=True)))

@@ -1,0 +1,99 @@
+"""The cells of a table as numbers, in whichever way the spreadsheet's locale wrote them."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from dsl.grammar.data.numbers import quoted
+from dsl.grammar.data.objects import Factor, Unusable, categories
+
+Cell = str | float
+
+_MISSING = {"", ".", "na", "n/a", "#n/a", "nan", "<na>"}
+_WORDS = {
+    **dict.fromkeys([*_MISSING, "null", "none"], np.nan),
+    **{"true": 1.0, "false": 0.0, "inf": np.inf, "-inf": -np.inf},
+}
+
+
+class Notation:
+    """A way to write numbers: a decimal mark, and another mark that may group thousands."""
+
+    def __init__(self, decimal: str, thousands: str) -> None:
+        self.decimal, self.thousands = decimal, thousands
+        grouped = rf"[1-9][0-9]{{0,2}}(?:[{thousands} '\u2019][0-9]{{3}})++"
+        self.pattern = re.compile(
+            rf"[-+]?+(?:(?:{grouped}|[0-9]++)(?:[{decimal}][0-9]*+)?+|[{decimal}][0-9]++)(?:[eE][-+]?+[0-9]++)?+"
+        )
+        self.to_plain = str.maketrans(decimal, ".", f"{thousands} '\u2019")
+
+    def read(self, cell: Cell) -> float | None:
+        if isinstance(cell, float):
+            return cell
+        return (
+            float(cell.translate(self.to_plain)) if self.pattern.fullmatch(cell) else _WORDS.get(cell.lower())
+        )
+
+    def read_all(self, cells: Sequence[Cell]) -> np.ndarray | None:
+        numbers = []
+        for cell in cells:
+            if (number := self.read(cell)) is None:
+                return None
+            numbers.append(number)
+        return np.array(numbers, np.float64)
+
+
+POINT, COMMA = Notation(".", ","), Notation(",", ".")
+
+
+def is_value(cell: Cell) -> bool:
+    """Whether a filled cell holds a number or NA, as opposed to text."""
+    return POINT.read(cell) is not None or COMMA.read(cell) is not None
+
+
+def read_columns(
+    columns: Sequence[Sequence[Cell]], places: Sequence[str], may_use_comma: bool
+) -> list[np.ndarray | Factor | Unusable]:
+    """Numbers, categories or a reason for each column. `places` names the rows.
+
+    A cell such as 1.234 has two readings. Its column settles which, or else the other columns do.
+    """
+    readings = [(POINT.read_all(cells), COMMA.read_all(cells)) for cells in columns]
+    point_seen = any(point is not None and comma is None for point, comma in readings)
+    comma_seen = any(comma is not None and point is None for point, comma in readings)
+    results: list[np.ndarray | Factor | Unusable] = []
+    for cells, (point, comma) in zip(columns, readings, strict=True):
+        if point is None or comma is None:
+            results.append(
+                point if point is not None else comma if comma is not None else _as_text(cells, places)
+            )
+            continue
+        unclear = np.flatnonzero((point != comma) & ~np.isnan(point))
+        plain_points = not may_use_comma and not any("," in str(cells[row]) for row in unclear)
+        if not len(unclear) or (not comma_seen and (point_seen or plain_points)):
+            results.append(point)
+        elif comma_seen and not point_seen and not plain_points:
+            results.append(comma)
+        else:
+            row = unclear[0]
+            results.append(
+                Unusable(
+                    f"has {cells[row]} in {places[row]}, which may mean {point[row]:.15g} or {comma[row]:.15g}: "
+                    "save it with commas between cells, decimal points and no thousands marks"
+                )
+            )
+    return results
+
+
+def _as_text(cells: Sequence[Cell], places: Sequence[str]) -> Factor | Unusable:
+    words = [None if str(cell).lower() in _MISSING else str(cell) for cell in cells]
+    if (factor := categories(words)) is not None:
+        return factor
+    for cell, place in zip(cells, places, strict=True):
+        if not is_value(cell):
+            return Unusable(f"has {quoted(str(cell))} in {place}, which is not a number")
+    point, comma = (
+        next(p for c, p in zip(cells, places, strict=True) if n.read(c) is None) for n in (COMMA, POINT)
+    )
+    return Unusable(f"has a decimal point in {point}, but a decimal comma in {comma}")

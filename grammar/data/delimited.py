@@ -1,0 +1,59 @@
+"""CSV and its relatives, with whichever separator a spreadsheet or a person chose."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from dsl.grammar.data.cells import is_value
+from dsl.grammar.data.datafile import DataFile
+from dsl.grammar.data.tables import TOP_ROWS, Grid, Row, read_table
+from dsl.grammar.errors import Error, Source
+
+DELIMITERS = "\t;|, "  # a tie goes to the first: the later ones also occur inside cells
+
+
+def read_delimited(source: Source) -> DataFile:
+    fits = {delimiter: _fit(source, delimiter) for delimiter in DELIMITERS}
+    delimiter = max(fits, key=fits.__getitem__)  # a single column gets the tab, which leaves it whole
+    rows = list(_rows(source, delimiter))
+    if not rows:
+        raise Error(f"{source.name} has only empty cells")
+    return read_table(Grid(source.name, rows, delimiter, source))
+
+
+def _rows(source: Source, delimiter: str) -> Iterator[Row]:
+    lines = (line.strip(" \n") + "\n" for line in io.StringIO(source.text))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    number = 1
+    try:
+        for cells in reader:
+            row = Row(number, [cell.strip() for cell in cells])
+            if any(row.cells) or cells == [""]:  # pandas writes a lone missing value as ""
+                yield row
+            if reader.line_num > number and sum(cell.count(delimiter) for cell in cells) >= max(
+                len(cells), 2
+            ):
+                raise csv.Error("a quoted cell runs on over what look like rows")
+            number = reader.line_num + 1
+    except csv.Error as fault:
+        grid = Grid(source.name, [], delimiter, source)
+        raise grid.fault(Row(number, []), str(fault), "Is a double quote left open?") from None
+
+
+def _fit(source: Source, delimiter: str) -> int:
+    """How many of the first rows a delimiter splits into the usual number of cells."""
+    rows: list[Row] = []
+    try:
+        rows.extend(islice(_rows(source, delimiter), TOP_ROWS))
+    except Error:
+        rows = rows or [Row(1, [])]
+    # Rows with values outvote titles, and a header must split too, or these are decimal commas.
+    with_values = [row for row in rows if any(map(is_value, row.filled))]
+    widths = Counter(len(row.cells) for row in with_values or rows)
+    width = max(widths, key=lambda width: (widths[width], width), default=1)
+    has_header = any(len(row.filled) > 1 and not all(map(is_value, row.filled)) for row in rows)
+    if width < 2 or (delimiter == "," and not has_header):
+        return 0
+    return sum(len(row.cells) == width for row in rows)

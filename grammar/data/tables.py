@@ -1,0 +1,179 @@
+"""Find the table among the rows of a CSV file or a worksheet, and name its columns."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dsl.grammar import limits
+from dsl.grammar.data.cells import Cell, is_value, read_columns
+from dsl.grammar.data.datafile import DataFile
+from dsl.grammar.data.objects import Unusable, from_entries
+from dsl.grammar.data.r_syntax import NAME
+from dsl.grammar.data.rectangular import COLUMN, gather_columns
+from dsl.grammar.errors import Error, Source, Span
+
+TOP_ROWS = 100  # the header is looked for among these
+
+_HEADING = re.compile(rf"{COLUMN.pattern}|{NAME}")
+_SUMMARY = re.compile(r"(?:grand |sub)?(?:totals?|sum|summe|gesamt|mean|average)(?:\W.*)?", re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class Row:
+    number: int  # from 1, counting empty rows
+    cells: list[Cell]
+
+    @property
+    def filled(self) -> list[Cell]:
+        return [cell for cell in self.cells if cell != ""]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The rows that are not empty, with their cells stripped."""
+
+    name: str
+    rows: list[Row]
+    delimiter: str = ""  # a worksheet has neither a delimiter nor a source
+    source: Source | None = None
+
+    def place(self, row: Row) -> str:
+        return f"{'line' if self.source else 'row'} {row.number}"
+
+    def fault(self, row: Row, message: str, hint: str = "") -> Error:
+        if self.source is None:
+            return Error(f"{self.name}, {self.place(row)}: {message}", hint=hint)
+        lines = self.source.text.split("\n", row.number)[: row.number]
+        start = sum(len(line) + 1 for line in lines[:-1])
+        return Error(message, Span(self.source, start, start + len(lines[-1])), hint)
+
+
+def read_table(grid: Grid) -> DataFile:
+    top = _find_header(grid)
+    header = grid.rows[top]
+    body = [row for row in grid.rows[top + 1 :] if row.cells != header.cells and not _is_comment(row)]
+    headings = [_heading(cell) for cell in header.cells]
+    body = _without_notes(body, headings)
+    if not body:
+        raise grid.fault(
+            header, "no data were found", "A table needs a row of names, and rows of values below it."
+        )
+    if _has_row_names(grid, body, len(headings)):
+        headings.insert(0, "")
+    _check_rows(grid, header, body, headings)
+    limits.ELEMENTS.check(len(body) * len(headings), grid.name)
+    named = [position for position, heading in enumerate(headings) if heading]
+    cells = [[row.cells[position] if position < len(row.cells) else "" for row in body] for position in named]
+    columns = read_columns(cells, [grid.place(row) for row in body], may_use_comma=grid.delimiter == ";")
+    return from_entries(_entries([headings[position] for position in named], columns).items(), grid.name)
+
+
+def _find_header(grid: Grid) -> int:
+    """The row with most text, then fewest numbers: a title has less text, and data have more numbers."""
+    rows = grid.rows[:TOP_ROWS]
+    values = [sum(map(is_value, row.filled)) for row in rows]
+    with_values = [position for position, count in enumerate(values) if count]
+    width = max((len(rows[position].cells) for position in with_values), default=len(rows[-1].cells))
+
+    def score(position: int) -> tuple[int, ...]:
+        filled = rows[position].filled
+        names = sum(bool(_HEADING.fullmatch(_heading(cell))) for cell in filled) if with_values else 0
+        has_gap_below = position + 1 < len(rows) and rows[position + 1].number > rows[position].number + 1
+        return min(len(filled) - values[position], width), -values[position], names, not has_gap_below
+
+    top = max(range(with_values[-1] + 1 if with_values else len(rows)), key=score)
+    for position, row in enumerate(rows[: top + 1]):
+        if 2 * values[position] + (position == top) > len(row.filled):
+            hint = "Put a row above it that names each column as the model does."
+            raise grid.fault(row, "this row holds values, but there is no header above it", hint)
+    return top
+
+
+def _heading(cell: Cell) -> str:
+    return str(cell).removeprefix("# ")  # as `numpy.savetxt` writes it
+
+
+def _is_comment(row: Row) -> bool:
+    return isinstance(first := row.cells[0], str) and first.startswith("# ")
+
+
+def _without_notes(body: list[Row], headings: list[str]) -> list[Row]:
+    """Drop what follows the table: rows with one cell of text, if they are prose or stand after a gap."""
+    end = len(body)
+    for position in range(len(body) - 1, 0, -1):
+        row = body[position]
+        text, *others = row.filled or [""]
+        if others or is_value(text):
+            break
+        is_prose = text == "END" or (len(headings) > 1 and len(str(text).split()) > 2)
+        if is_prose or (
+            row.number > body[position - 1].number + 1 and (len(headings) > 1 or " " in str(text))
+        ):
+            end = position
+    return body[:end]
+
+
+def _has_row_names(grid: Grid, body: list[Row], width: int) -> bool:
+    """R's `write.table` starts each row with its name, and gives that column no heading."""
+    if grid.delimiter in ("", ",") or any(len(row.cells) != width + 1 or row.cells[-1] == "" for row in body):
+        return False
+    names = [row.cells[0] for row in body]
+    return names == [str(number + 1) for number in range(len(body))] or not any(map(is_value, names))
+
+
+def _check_rows(grid: Grid, header: Row, body: list[Row], headings: list[str]) -> None:
+    named = [position for position, heading in enumerate(headings) if heading]
+    if not named:
+        raise grid.fault(header, "this header names no columns")
+    width = named[-1] + 1
+    unnamed = [position for position in range(named[0], width) if not headings[position]]
+    for above, row in zip([body[0], *body], body, strict=False):
+        if grid.source and (len(row.cells) < width or any(row.cells[len(headings) :])):
+            raise grid.fault(
+                row,
+                f"the header has {len(headings)} cells, but this row has {len(row.cells)}",
+                "Give each row one cell for each column, with NA for a missing value. "
+                "A cell that holds the separator needs double quotes.",
+            )
+        strays = row.cells[width:] + [
+            row.cells[position] for position in unnamed if position < len(row.cells)
+        ]
+        if any(cell != "" and is_value(cell) for cell in strays):
+            raise grid.fault(
+                row, "this row has a value in a column with no name", "Name the column or remove it."
+            )
+        if len(named) == 1 and row.number > above.number + 1:
+            hint = "Write NA in it, or remove it."
+            raise grid.fault(row, "the empty row above this one may be a missing value, or only a gap", hint)
+    label = str((body[-1].filled or [""])[0])
+    if _SUMMARY.fullmatch(label) and not any(label in row.cells for row in body[:-1]):
+        raise grid.fault(
+            body[-1], "this row looks like a total, not an observation", "Remove it or rename it."
+        )
+
+
+def _entries(headings: list[str], columns: list[Any]) -> dict[str, Any]:
+    """Columns by name, with those headed `x[,1]`, `x[,2]` joined into one array."""
+    entries = dict(zip(headings, columns, strict=True))
+    entries |= {
+        name: Unusable(f"heads {count} columns") for name, count in Counter(headings).items() if count > 1
+    }
+    parts, faults = [], {}
+    for heading in list(entries):
+        if match := COLUMN.fullmatch(heading):
+            column = entries.pop(heading)
+            if match[1] in headings:
+                column = Unusable("heads columns both with and without subscripts")
+            elif not match[2]:
+                entries[match[1]] = column
+                continue
+            if isinstance(column, np.ndarray):
+                parts.append((heading, column))
+            else:
+                faults[match[1]] = (
+                    column if isinstance(column, Unusable) else Unusable(f"has text in {heading}")
+                )
+    return entries | gather_columns(parts, None) | faults
