@@ -64,7 +64,7 @@ def parse(text: str, name: str = "model") -> ir.Program:
             if token in ("(", "[", "{"):
                 opened.append(token)
                 NESTING.check(len(opened), "this bracket", token.value)
-            elif token in (")", "]", "}"):
+            elif token in (")", "]", "}") and opened:
                 opened.pop()
         program = ir.Program(**parser.feed_eof(), source=source)
     except UnexpectedCharacters as fault:
@@ -144,8 +144,7 @@ class _ToIR(Transformer):
             raise Error(
                 f"{link} cannot stand on the left of `<-`",
                 link.value,
-                suggestion(link, list(LINKS))
-                or f"The link functions are {', '.join(LINKS)}. Subscripts go in square brackets.",
+                suggestion(link, list(LINKS)) or syntax_errors.LEFT_SIDES,
             )
         return ir.Deterministic(target, value, str(link), span=_between(link, value))
 

@@ -10,6 +10,10 @@ from dsl.grammar.errors import Error, Source, Span
 
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 FORM = "A model has the form `model { ... }`; JAGS's `var ...;` and `data { ... }` may come before it."
+LEFT_SIDES = (
+    "The link functions are log, logit, cloglog and probit, and subscripts go in square brackets. "
+    "OpenBUGS's `D(x, t) <-` and `F(x) <-`, for differential equations and integrals, are not supported."
+)
 CHARACTER_HINTS = {
     "!": "For `!x` write `x == 0` or `1 - x`.",
     "&": "Logical `and` is `&&`.",
@@ -83,7 +87,7 @@ def _closed_by_outer_brace(seen: list[Token]) -> Token | None:
         indent = indents.setdefault(token.line, token.column or 0)
         if token == "{":
             stack.append(token)
-        elif token == "}" and indents[(opening := stack.pop()).line] > indent == token.column:
+        elif token == "}" and stack and indents[(opening := stack.pop()).line] > indent == token.column:
             return opening
     return None
 
@@ -91,10 +95,6 @@ def _closed_by_outer_brace(seen: list[Token]) -> Token | None:
 def _outside_blocks(token: Token, expected: Collection[str], seen: list[Token]) -> Error:
     if "}" not in seen or "LBRACE" in expected:
         return Error(f"expected the start of a model, but found `{token}`", token.value, FORM)
-    if token == "}":
-        return Error(
-            "this `}` closes nothing", token.value, "Remove it, or add the `{` that it should close."
-        )
     closing = next(each for each in reversed(seen) if each == "}")
     return Error(
         f"found `{token}` after the `}}` on line {closing.value.line}, which ends the model",
@@ -117,6 +117,8 @@ def _known_slip(token: Token, expected: Collection[str], seen: list[Token], brac
             token.value,
             "Give the distribution to a new name, and compute the other from it with `<-`.",
         )
+    if token == "," and bracket == "(" and set(expected) <= {"RPAR", "LSQB", "COMMA"}:
+        return Error("only a link function of one node can stand on the left", bracket.value, LEFT_SIDES)
     if token == "=" and bracket != "{":
         return Error(
             "`=` cannot stand inside brackets", token.value, "Arguments have no names; `==` compares."

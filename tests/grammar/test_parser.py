@@ -81,7 +81,7 @@ def test_no_word_is_reserved(word):
         "MODEL rats\n{ x = -1 /* } */ y ~ dnorm(x, 1) # {\n I(0, ) };",
         'model m;\nconst N = 3; # a;b\nvar x, y;\ndata y in "y.dat";\n{ x <- -1 y ~ dnorm(x, 1)I(0,) }',
         "\ufeffmodel\u00a0{\r\nx <\u2013 \u22121 # one\ry \u223c dnorm(x, 1) I(0, )\r\n}\x1a",
-        "{ x <- -1 y ~ dnorm(x, +1)I(0,) }",
+        "{ x <- -1 y ~ dnorm(x, +1)I(0,) }\n}",
     ],
 )
 def test_spellings_of_one_model(text):
@@ -95,7 +95,7 @@ def test_spellings_of_one_model(text):
         ("model {\n x <- exp(a\n y <- 1 }", 2, "`(` is never closed by a `)`"),
         ("model {\n x[1 <- 2 }", 2, "Close the `[` first"),
         ("model {\n x <- 1 }\n y <- 2 }", 3, "`}` on line 2, which ends the model"),
-        ("model { x <- 1 }\n}", 2, "closes nothing"),
+        ("model {\n D(c[1], t) <- 1 }", 2, "differential equations"),
         ("model {\n x <- 2 \u00d7 3 }", 2, "U+00D7 MULTIPLICATION SIGN"),
         ("model {\n \ufb01t <- 2 }", 2, "LIGATURE FI"),
         ("model {\n x <- 1.0D-3 }", 2, "1.0D is not a number"),
