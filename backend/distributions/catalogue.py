@@ -1,16 +1,27 @@
 """Finds the distribution that a call names."""
 
-from dsl.backend.distributions import categorical, counts, positive, real
+from dsl.backend.distributions import (
+    categorical,
+    counts,
+    dirichlet,
+    gaussian,
+    positive,
+    real,
+    wiener,
+    wishart,
+)
 from dsl.backend.distributions.base import Distribution
 from dsl.grammar import ir
 from dsl.grammar.errors import Error, suggestion
 
-BUILTIN = {each.name: each for module in (real, positive, counts, categorical) for each in module.TABLE}
+MODULES = (real, positive, counts, categorical, dirichlet, gaussian, wishart, wiener)
+BUILTIN = {each.name: each for module in MODULES for each in module.TABLE}
 REGISTERED: dict[str, Distribution] = {}
 
 ALIASES = {
     "dchisq": "dchisqr",
     "dweibull": "dweib",
+    "ddirich": "ddirch",
     "dbinom": "dbin",
     "dnbinom": "dnegbin",
 }

@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 
 from dsl.backend.distributions.base import Condition
-from dsl.backend.distributions.family import WEIGHTS, family, whole
+from dsl.backend.distributions.counts import binomial_draw
+from dsl.backend.distributions.family import TRIALS, WEIGHTS, family, whole
 from dsl.backend.graph import ops
 from dsl.backend.graph.cells import Cells, distinct_rows
-from dsl.backend.graph.symbolic import log, select
+from dsl.backend.graph.symbolic import log, log_gamma, select
+
+SUM_TOLERANCE = 1e-6
 
 
 def some_weight(p: Cells) -> list[Condition]:
@@ -54,4 +57,34 @@ CATEGORICAL = family(
     tails=_categorical_tails,
 )
 
-TABLE = [CATEGORICAL]
+
+def _multinomial_density(x: Cells, p: Cells, n: Cells) -> Cells:
+    return x.times(log(p)).sum() - n.times(log(p.sum())) + (log_gamma(n + 1) - log_gamma(x + 1).sum())
+
+
+def _sums_to(x: Cells, n: Cells, text: str) -> list[Condition]:
+    return [Condition(x.sum(), n + SUM_TOLERANCE, text), Condition(n - SUM_TOLERANCE, x.sum(), text)]
+
+
+def _multinomial_draw(rng: Any, shape: Any, p: Any, n: Any) -> Any:
+    """One binomial a category, each from the trials that are left."""
+    counts, rest = np.empty(shape), np.cumsum(p[..., ::-1], axis=-1)[..., ::-1]
+    for k in range(shape[-1]):
+        counts[..., k] = binomial_draw(rng, shape[:-1], np.nan_to_num(p[..., k] / rest[..., k]), n)
+        n = n - counts[..., k]
+    return np.where(rest[..., :1] > 0, counts, np.nan)
+
+
+MULTINOMIAL = family(
+    "dmulti",
+    {"p": WEIGHTS, "n": TRIALS},
+    _multinomial_density,
+    _multinomial_draw,
+    support=lambda p, n: (0.0, n[:, None]),
+    conditions=lambda x, p, n: some_weight(p) + _sums_to(x, n, "counts that sum to its number of trials"),
+    discrete=True,
+    event=lambda p, n: p,
+    event_rank=1,
+)
+
+TABLE = [CATEGORICAL, MULTINOMIAL]

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dsl.backend.distributions.base import Condition, Distribution
 from dsl.backend.distributions.tails import Tails
-from dsl.backend.graph.cells import Cells
+from dsl.backend.graph.cells import Cells, lift
 from dsl.backend.graph.store import Shape
 from dsl.backend.graph.symbolic import floor
 
@@ -149,4 +151,38 @@ def family(
     safe_draw = _guarded(draw, domains, event_rank) if draw else None
     return Distribution(
         name, tuple(parameters), log_density, safe_draw, support, all_conditions, discrete, ranks, **fields
+    )
+
+
+def variant(
+    base: Distribution, name: str, parameters: dict[str, Domain], convert: Callable[..., tuple[Any, ...]]
+) -> Distribution:
+    """A scalar distribution in other parameters. `convert` gives the base's, from cells or from arrays."""
+
+    def on_cells(formula: Any, leading: int) -> Any:
+        def converted(*args: Any) -> Any:
+            return formula(*args[:leading], *lift(*convert(*args[leading:])))
+
+        return formula and converted
+
+    def on_arrays(draw: Any, leading: int) -> Any:
+        def converted(*args: Any) -> Any:
+            arrays = [np.asarray(each, float) for each in args[leading:]]
+            valid = reduce(np.logical_and, map(Domain.holds, parameters.values(), arrays))
+            with np.errstate(all="ignore"):
+                return np.where(valid, draw(*args[:leading], *convert(*arrays)), np.nan)
+
+        return draw and converted
+
+    own = family(name, parameters, base.log_density, conditions=on_cells(base.conditions, 1))
+    return replace(
+        own,
+        log_density=on_cells(base.log_density, 1),
+        support=on_cells(base.support, 0),
+        discrete=base.discrete,
+        log_mass=on_cells(base.log_mass, 2),
+        quantile=on_cells(base.quantile, 1),
+        standard=on_cells(base.standard, 0),
+        draw=on_arrays(base.draw, 2),
+        draw_between=on_arrays(base.draw_between, 4),
     )

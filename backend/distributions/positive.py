@@ -6,7 +6,17 @@ from typing import Any
 import numpy as np
 
 from dsl.backend.distributions.base import Condition
-from dsl.backend.distributions.family import DEGREES, PRECISION, RATE, REAL, SCALE, SHAPE, family, from_zero
+from dsl.backend.distributions.family import (
+    DEGREES,
+    PRECISION,
+    RATE,
+    REAL,
+    SCALE,
+    SHAPE,
+    family,
+    from_zero,
+    variant,
+)
 from dsl.backend.distributions.real import normal_density, normal_draw, normal_inverse, normal_tails
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.symbolic import exp, log, log_gamma
@@ -62,16 +72,7 @@ GAMMA = family(
     standard=lambda r, lam: (log(r) - log(lam), r),  # the mode of log x, and the curvature there
 )
 
-CHI_SQUARED = family(
-    "dchisqr",
-    {"k": DEGREES},
-    lambda x, k: gamma_density(x, 0.5 * k, x.lift(0.5)),
-    lambda rng, shape, k: gamma_draw(rng, shape, k / 2, 0.5),
-    support=from_zero,
-    tails=lambda xp, x, k: gamma_tails(xp, k / 2, xp.log(x / 2)),
-    scipy_inverse=lambda xp, lower, upper, k: gamma_inverse(xp, lower, upper, k / 2, 0.5),
-    standard=lambda k: (log(k), 0.5 * k),
-)
+CHI_SQUARED = variant(GAMMA, "dchisqr", {"k": DEGREES}, lambda k: (0.5 * k, 0.5))
 
 EXPONENTIAL = family(
     "dexp",

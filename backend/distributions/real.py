@@ -7,7 +7,7 @@ import numpy as np
 
 from dsl.backend.distributions.base import Condition, Distribution
 from dsl.backend.distributions.family import DEGREES, PRECISION, RATE, REAL, SHAPE, family, unit
-from dsl.backend.distributions.terms import choose, log_beta, log_rising
+from dsl.backend.distributions.terms import log_beta, log_rising
 from dsl.backend.graph.cells import Cells, apply
 from dsl.backend.graph.store import Op
 from dsl.backend.graph.symbolic import absolute, log, log1m, log_phi, softplus, sqrt, square
@@ -23,10 +23,7 @@ def normal_density(x: Cells, mu: Cells, tau: Cells) -> Cells:
 
 
 def _standardised(bound: Any, mu: Cells, tau: Cells) -> Cells:
-    """An infinite bound is kept out of the arithmetic, where it would make gradients NaN."""
-    bound = mu.lift(bound)
-    finite = absolute(bound) < math.inf
-    return choose(finite, (choose(finite, bound, 0) - mu) * sqrt(tau), bound)
+    return sqrt(tau).times(bound - mu)  # unlike `*`, this has a finite gradient at an infinite bound
 
 
 def normal_mass(lower: Any, upper: Any, mu: Cells, tau: Cells) -> Cells:

@@ -2,12 +2,12 @@
 
 import math
 
-from dsl.backend.functions import arrays, scalars
+from dsl.backend.functions import arrays, matrices, ordering, scalars
 from dsl.backend.functions.base import Function
 from dsl.grammar import ir
 from dsl.grammar.errors import Error, suggestion
 
-BUILTIN = scalars.TABLE | arrays.TABLE
+BUILTIN = scalars.TABLE | arrays.TABLE | ordering.TABLE | matrices.TABLE
 REGISTERED: dict[str, Function] = {}
 
 HOW_TO_ADD = "You can add it from Python with dsl.register_function."
@@ -38,4 +38,4 @@ def lookup(call: ir.Call, dialect: ir.Dialect | None) -> Function:
         raise Error(
             f"{name} takes {wanted} argument{'s' * (not wanted.endswith('1'))}, but has {count}", call.span
         )
-    return found
+    return ordering.WINBUGS_INTERPOLATION if (name, dialect) == ("interp.lin", "winbugs") else found
