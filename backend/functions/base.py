@@ -17,6 +17,7 @@ class Function:
     least: int = 1  # number of arguments
     most: float = 1
     padding: float | None = None  # the neutral value with which ragged ranges may be filled
+    elementwise: bool = False
 
 
 def describe(shape: Shape) -> str:
@@ -75,4 +76,4 @@ def align(*args: Cells) -> list[Cells]:
 
 
 def elementwise(formula: Callable[..., Cells], count: int = 1) -> Function:
-    return Function(lambda *args: formula(*align(*args)), count, count)
+    return Function(lambda *args: formula(*align(*args)), count, count, elementwise=True)

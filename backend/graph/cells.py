@@ -69,12 +69,12 @@ class Cells:
         return Cells(graph, found)
 
     def limits(self) -> tuple[Floats, Floats]:
-        """The least and greatest value that each cell can take, judging by its own operation alone."""
+        """The least and greatest value that each cell can take, as far as the graph can tell."""
         ids, graph = self.resolved, self.graph
         low, high = (np.where(graph.known[ids], graph.value[ids], end) for end in (-np.inf, np.inf))
         for index in graph.owners(ids):
             here = (graph.owner[ids] == index) & ~graph.known[ids]
-            low[here], high[here] = graph.nodes[index].op.range
+            low[here], high[here] = graph.nodes[index].range
         return low, high
 
     def __len__(self) -> int:
@@ -102,32 +102,32 @@ class Cells:
         return apply(ops.SUM, self)
 
     def __add__(self, other: Any) -> "Cells":
-        return _arithmetic(ops.ADD, self, self.lift(other))
+        return arithmetic(ops.ADD, self, self.lift(other))
 
     def __radd__(self, other: Any) -> "Cells":
         return self.lift(other) + self
 
     def __sub__(self, other: Any) -> "Cells":
-        return _arithmetic(ops.SUBTRACT, self, self.lift(other))
+        return arithmetic(ops.SUBTRACT, self, self.lift(other))
 
     def __rsub__(self, other: Any) -> "Cells":
         return self.lift(other) - self
 
     def __mul__(self, other: Any) -> "Cells":
-        return _arithmetic(ops.MULTIPLY, self, self.lift(other))
+        return arithmetic(ops.MULTIPLY, self, self.lift(other))
 
     def __rmul__(self, other: Any) -> "Cells":
         return self.lift(other) * self
 
     def __truediv__(self, other: Any) -> "Cells":
-        return _arithmetic(ops.DIVIDE, self, self.lift(other))
+        return arithmetic(ops.DIVIDE, self, self.lift(other))
 
     def __rtruediv__(self, other: Any) -> "Cells":
         return self.lift(other) / self
 
     def times(self, other: Any) -> "Cells":
         """A product that is zero wherever this factor is, as `x log p` needs at p = 0."""
-        return _arithmetic(ops.TIMES, self, self.lift(other))
+        return arithmetic(ops.TIMES, self, self.lift(other))
 
     def __neg__(self) -> "Cells":
         return apply(ops.NEGATE, self)
@@ -190,7 +190,7 @@ IDENTITIES = {
 }
 
 
-def _arithmetic(op: Op, *args: Cells) -> Cells:
+def arithmetic(op: Op, *args: Cells) -> Cells:
     graph, ids = args[0].graph, [arg.resolved for arg in args]
     literal = [graph.literal[each] for each in ids]
     if not (literal[0].any() or literal[1].any()) or all(graph.known[each].all() for each in ids):

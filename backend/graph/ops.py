@@ -54,11 +54,20 @@ def _test(name: str, test: Any) -> Op:
     return Op(name, lambda xp, a, b: xp.where(test(a, b), 1.0, 0.0), jumps=True, range=UNIT)
 
 
-ADD = Op("add", lambda xp, a, b: a + b)
-SUBTRACT = Op("subtract", lambda xp, a, b: a - b)
-MULTIPLY = Op("multiply", lambda xp, a, b: a * b)
-DIVIDE = Op("divide", lambda xp, a, b: a / b)
-NEGATE = Op("negate", lambda xp, x: -x)
+def _product_range(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
+    corners = [x * y if x and y else 0.0 for x in a for y in b]
+    return min(corners), max(corners)
+
+
+def _ratio_range(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
+    return POSITIVE if a[0] >= 0 and b[0] >= 0 else (-math.inf, math.inf)
+
+
+ADD = Op("add", lambda xp, a, b: a + b, spread=lambda a, b: (a[0] + b[0], a[1] + b[1]))
+SUBTRACT = Op("subtract", lambda xp, a, b: a - b, spread=lambda a, b: (a[0] - b[1], a[1] - b[0]))
+MULTIPLY = Op("multiply", lambda xp, a, b: a * b, spread=_product_range)
+DIVIDE = Op("divide", lambda xp, a, b: a / b, spread=_ratio_range)
+NEGATE = Op("negate", lambda xp, x: -x, spread=lambda x: (-x[1], -x[0]))
 SQUARE = Op("square", lambda xp, x: x * x, range=POSITIVE)
 POWER = Op("power", lambda xp, a, b: xp.power(a, b))
 SQRT = Op("sqrt", lambda xp, x: xp.sqrt(x), range=POSITIVE)

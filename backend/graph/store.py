@@ -37,6 +37,7 @@ class Op:
     partials: Callable[..., tuple[Any, ...]] | None = None
     jumps: bool = False  # discontinuous in its arguments
     range: tuple[float, float] = (-math.inf, math.inf)
+    spread: Callable[..., tuple[float, float]] | None = None  # the range, from the arguments' ranges
     random: bool = False  # called as `apply(rng, shape, *arrays)`, in NumPy only
     builtin: bool = True  # its name identifies its code, so programs that use it may be kept on disk
 
@@ -53,6 +54,7 @@ class Node:
     start: int
     rows: int
     event: Shape
+    range: tuple[float, float]  # of all its values
 
     @property
     def width(self) -> int:
@@ -130,11 +132,21 @@ class Graph:
         return self.memo[number]
 
     def add_node(self, op: Op, args: tuple[Ids, ...], rows: int, event: Shape) -> Node:
-        node = Node(op, args, self.size, rows, event)
+        ranges = map(self._range, args)
+        node = Node(op, args, self.size, rows, event, op.spread(*ranges) if op.spread else op.range)
         self.leaves((rows, *event))
         self.owner[node.cells] = len(self.nodes)
         self.nodes.append(node)
         return node
+
+    def _range(self, ids: Ids) -> tuple[float, float]:
+        """Bounds on all these cells that hold whatever the data are."""
+        literal = self.literal[ids]
+        if (~literal & (self.known[ids] | (self.owner[ids] == LEAF))).any():
+            return -math.inf, math.inf
+        ends = [end for index in self.owners(ids) for end in self.nodes[index].range]
+        values = np.append(self.value[ids[literal]], ends)
+        return float(values.min()), float(values.max())
 
     def resolve(self, ids: Ids) -> Ids:
         """Follow links to the cells that stand for these."""
