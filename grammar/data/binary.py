@@ -93,10 +93,27 @@ def _read_r(content: bytes, name: str) -> DataFile:
     for kind in (b"compact_intseq", b"compact_realseq"):  # R saves 1:n as three numbers, whatever n is
         constructors[kind] = partial(expand, constructors[kind])
     parsed = rdata.parser.parse_data(content, altrep_constructor_dict=constructors)
-    saved = _from_r(rdata.conversion.convert(parsed, default_encoding="utf-8"))
-    if not isinstance(saved, Named):
-        raise Error(f"The value in {name} has no name", hint="Save a named list: saveRDS(list(y = y), file).")
-    return from_workspace(saved.entries if content.startswith(b"RD") else [("", saved)], name)
+    # bit64 keeps the bits of its integers in doubles, and writes NA as the smallest.
+    classes = {"integer64": lambda bits, _: np.ma.masked_equal(bits.view(np.int64), -(2**63))}
+    converter = rdata.conversion.SimpleConverter(
+        {**rdata.conversion.DEFAULT_CLASS_MAP, **classes}, default_encoding=parsed.extra.encoding or "utf-8"
+    )
+    if not content.startswith(b"RD"):
+        saved = _from_r(converter.convert(parsed))
+        if not isinstance(saved, Named):
+            raise Error(
+                f"The value in {name} has no name", hint="Save a named list: saveRDS(list(y = y), file)."
+            )
+        return from_workspace([("", saved)], name)
+    variables, link = [], parsed.object
+    while link.tag is not None:  # one at a time, since a workspace also holds functions and fitted models
+        try:
+            value = _from_r(converter.convert(link.value[0]))
+        except (AssertionError, NotImplementedError, TypeError, ValueError):
+            value = Unusable("is not a vector, an array or a data frame")
+        variables.append((str(converter.convert(link.tag)), value))
+        link = link.value[1]
+    return from_workspace(variables, name)
 
 
 def _from_r(value: Any) -> Any:

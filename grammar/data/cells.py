@@ -1,7 +1,8 @@
 """The cells of a table as numbers, in whichever way the spreadsheet's locale wrote them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -21,11 +22,12 @@ class Notation:
     """A way to write numbers: a decimal mark, and another mark that may group thousands."""
 
     def __init__(self, decimal: str, thousands: str) -> None:
-        self.decimal, self.thousands = decimal, thousands
+        self.decimal = decimal
         grouped = rf"[1-9][0-9]{{0,2}}(?:[{thousands} '\u2019][0-9]{{3}})++"
         self.pattern = re.compile(
             rf"[-+]?+(?:(?:{grouped}|[0-9]++)(?:[{decimal}][0-9]*+)?+|[{decimal}][0-9]++)(?:[eE][-+]?+[0-9]++)?+"
         )
+        self.plain_column = re.compile(f"[-+0-9{decimal}eE]*")
         self.to_plain = str.maketrans(decimal, ".", f"{thousands} '\u2019")
 
     def read(self, cell: Cell) -> float | None:
@@ -36,6 +38,9 @@ class Notation:
         )
 
     def read_all(self, cells: Sequence[Cell]) -> np.ndarray | None:
+        if set(map(type, cells)) == {str} and self.plain_column.fullmatch("".join(map(str, cells))):
+            with suppress(ValueError):  # far quicker than cell by cell
+                return np.array([str(cell).replace(self.decimal, ".") for cell in cells], np.float64)
         numbers = []
         for cell in cells:
             if (number := self.read(cell)) is None:
@@ -53,9 +58,9 @@ def is_value(cell: Cell) -> bool:
 
 
 def read_columns(
-    columns: Sequence[Sequence[Cell]], places: Sequence[str], may_use_comma: bool
+    columns: Sequence[Sequence[Cell]], place: Callable[[int], str], may_use_comma: bool
 ) -> list[np.ndarray | Factor | Unusable]:
-    """Numbers, categories or a reason for each column. `places` names the rows.
+    """Numbers, categories or a reason for each column. `place` names a row.
 
     A cell such as 1.234 has two readings. Its column settles which, or else the other columns do.
     """
@@ -66,7 +71,7 @@ def read_columns(
     for cells, (point, comma) in zip(columns, readings, strict=True):
         if point is None or comma is None:
             results.append(
-                point if point is not None else comma if comma is not None else _as_text(cells, places)
+                point if point is not None else comma if comma is not None else _as_text(cells, place)
             )
             continue
         unclear = np.flatnonzero((point != comma) & ~np.isnan(point))
@@ -77,23 +82,18 @@ def read_columns(
             results.append(comma)
         else:
             row = unclear[0]
-            results.append(
-                Unusable(
-                    f"has {cells[row]} in {places[row]}, which may mean {point[row]:.15g} or {comma[row]:.15g}: "
-                    "save it with commas between cells, decimal points and no thousands marks"
-                )
-            )
+            meanings = f"{point[row]:.15g} or {comma[row]:.15g}"
+            remedy = "save it with commas between cells, decimal points and no thousands marks"
+            results.append(Unusable(f"has {cells[row]} in {place(row)}, which may mean {meanings}: {remedy}"))
     return results
 
 
-def _as_text(cells: Sequence[Cell], places: Sequence[str]) -> Factor | Unusable:
+def _as_text(cells: Sequence[Cell], place: Callable[[int], str]) -> Factor | Unusable:
     words = [None if str(cell).lower() in _MISSING else str(cell) for cell in cells]
     if (factor := categories(words)) is not None:
         return factor
-    for cell, place in zip(cells, places, strict=True):
+    for row, cell in enumerate(cells):
         if not is_value(cell):
-            return Unusable(f"has {quoted(str(cell))} in {place}, which is not a number")
-    point, comma = (
-        next(p for c, p in zip(cells, places, strict=True) if n.read(c) is None) for n in (COMMA, POINT)
-    )
-    return Unusable(f"has a decimal point in {point}, but a decimal comma in {comma}")
+            return Unusable(f"has {quoted(str(cell))} in {place(row)}, which is not a number")
+    point, comma = ([notation.read(cell) for cell in cells].index(None) for notation in (COMMA, POINT))
+    return Unusable(f"has a decimal point in {place(point)}, but a decimal comma in {place(comma)}")

@@ -4,6 +4,7 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 
 from dsl.grammar.data.cells import is_value
@@ -24,18 +25,16 @@ def read_delimited(source: Source) -> DataFile:
 
 
 def _rows(source: Source, delimiter: str) -> Iterator[Row]:
-    lines = (line.strip(" \n") + "\n" for line in io.StringIO(source.text))
+    lines = (line.strip(" \n") + "\n" for line in io.StringIO(source.text + "\n\n"))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    number = 1
+    number, last = 1, source.text.count("\n") + 2
     try:
         for cells in reader:
-            row = Row(number, [cell.strip() for cell in cells])
+            if cells and reader.line_num == last:  # the empty line that we added
+                raise csv.Error("a quoted cell never ends")
+            row = Row(number, list(map(str.strip, cells)))
             if any(row.cells) or cells == [""]:  # pandas writes a lone missing value as ""
                 yield row
-            if reader.line_num > number and sum(cell.count(delimiter) for cell in cells) >= max(
-                len(cells), 2
-            ):
-                raise csv.Error("a quoted cell runs on over what look like rows")
             number = reader.line_num + 1
     except csv.Error as fault:
         grid = Grid(source.name, [], delimiter, source)
@@ -45,15 +44,13 @@ def _rows(source: Source, delimiter: str) -> Iterator[Row]:
 def _fit(source: Source, delimiter: str) -> int:
     """How many of the first rows a delimiter splits into the usual number of cells."""
     rows: list[Row] = []
-    try:
+    with suppress(Error):  # the rows above a fault still count
         rows.extend(islice(_rows(source, delimiter), TOP_ROWS))
-    except Error:
-        rows = rows or [Row(1, [])]
     # Rows with values outvote titles, and a header must split too, or these are decimal commas.
     with_values = [row for row in rows if any(map(is_value, row.filled))]
     widths = Counter(len(row.cells) for row in with_values or rows)
     width = max(widths, key=lambda width: (widths[width], width), default=1)
-    has_header = any(len(row.filled) > 1 and not all(map(is_value, row.filled)) for row in rows)
+    has_header = any(len(row.cells) > 1 and not all(map(is_value, row.filled)) for row in rows)
     if width < 2 or (delimiter == "," and not has_header):
         return 0
     return sum(len(row.cells) == width for row in rows)

@@ -10,7 +10,7 @@ from dsl.grammar.data.numbers import quoted
 from dsl.grammar.data.objects import Named, from_entries, from_table
 from dsl.grammar.errors import Error, Source, Span
 
-_START = re.compile(r"\s*+(?:\{|\[\s*+[-\[\]{0-9\"])")
+_START = re.compile(r"(?:\s++|(?://|#).*+|/\*.*+)*+(?:\{|\[\s*+[-\[\]{0-9\"])")
 
 
 def is_json(text: str) -> bool:

@@ -1,6 +1,7 @@
 """Tell what kind of data was given, by its content, and pass it to the right reader."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,8 @@ from dsl.grammar.data.statements import has_statements, read_statements
 from dsl.grammar.errors import Error, Source
 from dsl.grammar.files import FilePath, decode, read_bytes, with_line_feeds
 from dsl.grammar.ir import Dialect
+
+_CODE_FENCE = re.compile(r"```\w*+ *+$", re.MULTILINE)  # left by pasting from Markdown
 
 
 def load(data: Any, dialect: Dialect | None = None) -> DataFile:
@@ -51,7 +54,9 @@ def parse_bytes(content: bytes, name: str, dialect: Dialect | None = None) -> Da
 
 def parse_data(text: str, name: str, dialect: Dialect | None = None) -> DataFile:
     """The data in a text of any format. Messages call the text by `name`."""
-    source = Source(name, plain(with_line_feeds(text)))
+    source = Source(name, _CODE_FENCE.sub("", plain(with_line_feeds(text))))
+    if not source.text.strip():
+        raise Error(f"{name} is empty", hint="If the model needs no data, give none.")
     if is_json(source.text):
         return read_json(source)
     return read_statements(source, dialect) if has_statements(source.text) else read_delimited(source)

@@ -12,18 +12,21 @@ CONSTANTS = {
     **{"Inf": np.inf, "-Inf": -np.inf, "TRUE": 1.0, "FALSE": 0.0},
 }
 
-# What Word and PDF files put in place of plain characters. One for one, so that positions hold.
+# What Word and PDF files put in place of plain characters.
 _TYPOGRAPHY = {
     "-": "\u2010\u2011\u2012\u2013\u2212",
     " ": "\u00a0\u2002\u2003\u2007\u2009\u200a\u200b\u202f\u3000\ufeff\x1a",
     '"': "\u201c\u201d",
 }
 _PLAIN = {ord(fancy): plain for plain, group in _TYPOGRAPHY.items() for fancy in group}
+_PLAIN |= {
+    code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)
+}  # the full-width forms of East Asian keyboards
 
 
 def plain(text: str) -> str:
     """The text with typographic minus signs, spaces and quotes made plain."""
-    return text.translate(_PLAIN)
+    return text if text.isascii() else unicodedata.normalize("NFC", text).translate(_PLAIN)
 
 
 def to_number(word: str) -> float | None:

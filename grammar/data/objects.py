@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,7 @@ def categories(words: Sequence[str | None]) -> Factor | Unusable | None:
         return None
     spellings: dict[str, str] = {}
     for label in labels:
-        if (other := spellings.setdefault(label.casefold().strip(), label)) != label:
+        if (other := spellings.setdefault(plain(label).casefold().strip(" .,;"), label)) != label:
             return Unusable(f"has the categories {quoted(other)} and {quoted(label)}, which look like one")
     codes = {None: np.nan} | {label: code for code, label in enumerate(labels, 1)}
     return Factor(np.array([codes[word] for word in words], np.float64), tuple(labels))
@@ -107,21 +108,25 @@ def from_entries(entries: Iterable[tuple[Any, Any]], name: str, dialect: Dialect
     for key, value in entries:
         if not isinstance(key, str):
             raise Error(f"The names in {name} must be strings, but one is {key!r}")
-        if key in file.values or key in file.unusable:
-            raise Error(f"{key} is given twice in {name}", hint="Remove or rename one of them.")
         if key.startswith(".RNG."):  # the state of JAGS's generator, kept among its starting values
             continue
         try:
             if is_pandas(value) and value.ndim == 1:
                 value = _with_categories(value)
-            file.values[key] = to_array(key, value)
-            if isinstance(value, Factor):
-                file.labels[key] = value.labels
-            elements += file.values[key].size
-            limits.ELEMENTS.check(elements, name)
+            array = to_array(key, value)
         except Unusable as reason:
             file.unusable[key] = f"{key} in {name} {reason}"
-    return file
+        else:
+            elements += array.size
+            limits.ELEMENTS.check(elements, name)
+            known = file.values.setdefault(key, array)
+            if known is not array and not np.array_equal(known, array, equal_nan=True):
+                raise Error(
+                    f"{key} is given twice in {name}, with different values", hint="Remove one of them."
+                )
+            if isinstance(value, Factor):
+                file.labels[key] = value.labels
+    return merge([file])  # which drops a name that is both usable and not
 
 
 def is_pandas(value: object) -> bool:
@@ -159,7 +164,12 @@ def _from_array(name: str, array: np.ma.MaskedArray, depth: int) -> np.ndarray:
 
 def _from_sequence(name: str, items: Sequence[Any], depth: int) -> np.ndarray:
     limits.ELEMENTS.check(len(items), name)
-    if set(map(type, items)) <= {float, int, bool, type(None), np.float64, np.int64}:
+    types = set(map(type, items))
+    if types == {list} and len(lengths := set(map(len, items))) == 1 and 0 not in lengths:
+        limits.ELEMENTS.check(len(items) * len(items[0]), name)
+        flat = to_array(name, list(chain.from_iterable(items)), depth + 1)  # far quicker than row by row
+        return flat.reshape(len(items), len(items[0]), *flat.shape[1:])
+    if types <= {float, int, bool, type(None), np.float64, np.int64}:
         try:
             return np.array(items, dtype=np.float64)
         except OverflowError:

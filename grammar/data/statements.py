@@ -19,9 +19,9 @@ _START = re.compile(
     rf"^[ \t]*+(?:(?:{NAME}:?[ \t]++){{1,4}}(?=list\s*+\())?({_LIST}|{_HEADER}|{_ASSIGNMENT})", re.M
 )
 # Prose may stand above and below the data, but a line that could be data is never passed over.
-_NOT_PROSE = re.compile(
-    r"^[ \t]*+(?:[-+.]*+[0-9]++(?:[^\w\n]|[0-9eE]|NA)*+(?:#|$)|[^#\n]*?(?:<-|~|=\s*+\w*+\(|\[|^\)))", re.M
-)
+_NUMBERS = r"[-+.]*+[0-9](?:[^\w\n#]|[0-9eE]|NA)*+(?:#|$)"
+_CODE = rf"[,)]|{NAME} *+=|[^#\n]*?(?:<-|~|=[ \t]*+\w*+\(|\[ *+[],])"
+_NOT_PROSE = re.compile(rf"^[ \t]*+(?:{_NUMBERS}|{_CODE})", re.MULTILINE)
 _ONLY_COMMENTS = re.compile(BLANK)
 
 

@@ -67,7 +67,7 @@ def read_table(grid: Grid) -> DataFile:
     limits.ELEMENTS.check(len(body) * len(headings), grid.name)
     named = [position for position, heading in enumerate(headings) if heading]
     cells = [[row.cells[position] if position < len(row.cells) else "" for row in body] for position in named]
-    columns = read_columns(cells, [grid.place(row) for row in body], may_use_comma=grid.delimiter == ";")
+    columns = read_columns(cells, lambda row: grid.place(body[row]), may_use_comma=grid.delimiter == ";")
     return from_entries(_entries([headings[position] for position in named], columns).items(), grid.name)
 
 
@@ -141,13 +141,21 @@ def _check_rows(grid: Grid, header: Row, body: list[Row], headings: list[str]) -
         strays = row.cells[width:] + [
             row.cells[position] for position in unnamed if position < len(row.cells)
         ]
-        if any(cell != "" and is_value(cell) for cell in strays):
+        if strays and any(cell != "" and is_value(cell) for cell in strays):
             raise grid.fault(
                 row, "this row has a value in a column with no name", "Name the column or remove it."
             )
         if len(named) == 1 and row.number > above.number + 1:
             hint = "Write NA in it, or remove it."
             raise grid.fault(row, "the empty row above this one may be a missing value, or only a gap", hint)
+    if len(body) > 1 and not any(map(is_value, body[0].filled)):
+        pairs = zip(body[0].cells, body[1].cells, strict=False)
+        if any(
+            first != "" and re.search("[0-9]", str(second)) and is_value(second) for first, second in pairs
+        ):
+            raise grid.fault(
+                body[0], "this row holds text where numbers are due", "If it gives units, remove it."
+            )
     label = str((body[-1].filled or [""])[0])
     if _SUMMARY.fullmatch(label) and not any(label in row.cells for row in body[:-1]):
         raise grid.fault(
@@ -158,14 +166,13 @@ def _check_rows(grid: Grid, header: Row, body: list[Row], headings: list[str]) -
 def _entries(headings: list[str], columns: list[Any]) -> dict[str, Any]:
     """Columns by name, with those headed `x[,1]`, `x[,2]` joined into one array."""
     entries = dict(zip(headings, columns, strict=True))
-    entries |= {
-        name: Unusable(f"heads {count} columns") for name, count in Counter(headings).items() if count > 1
-    }
+    counts = Counter(headings)
+    entries |= {name: Unusable(f"heads {count} columns") for name, count in counts.items() if count > 1}
     parts, faults = [], {}
     for heading in list(entries):
         if match := COLUMN.fullmatch(heading):
             column = entries.pop(heading)
-            if match[1] in headings:
+            if match[1] in counts:
                 column = Unusable("heads columns both with and without subscripts")
             elif not match[2]:
                 entries[match[1]] = column

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-# JSON has no infinity and JAGS reads no `Inf`, but every reader overflows to it.
-_INFINITY = "1e999"
+# JSON has no infinity and JAGS reads no `Inf`, but every reader overflows to it. JAGS needs the sign.
+_INFINITY = "1e+999"
 
 
 def to_json(values: Mapping[str, np.ndarray]) -> str:
@@ -17,17 +17,19 @@ def to_json(values: Mapping[str, np.ndarray]) -> str:
 
 
 def to_r_dump(values: Mapping[str, np.ndarray]) -> str:
-    """The plain form of R's `dump` that JAGS's own reader takes."""
+    """The plain form of R's `dump` that JAGS's own reader takes, which has no way to write an empty array."""
     lines = []
     for name, value in values.items():
         array = np.asarray(value, float)
+        if not array.size:
+            continue
         text = _numbers(array.ravel("F"), "NA")
         if array.ndim:
             text = f"c({text})"
         if array.ndim > 1:
             text = f"structure({text}, .Dim = c({', '.join(map(str, array.shape))}))"
         lines.append(f"{json.dumps(name, ensure_ascii=False)} <- {text}\n")
-    return "".join(lines)
+    return "".join(lines) or "# no values\n"
 
 
 def _nested(array: np.ndarray) -> str:
