@@ -2,5 +2,6 @@
 
 from dsl.backend.distributions.base import Condition, Distribution
 from dsl.backend.distributions.catalogue import Ambiguous, lookup
+from dsl.backend.distributions.custom import register_distribution
 
-__all__ = ["Ambiguous", "Condition", "Distribution", "lookup"]
+__all__ = ["Ambiguous", "Condition", "Distribution", "lookup", "register_distribution"]

@@ -4,9 +4,15 @@ from dsl.backend.distributions import (
     categorical,
     counts,
     dirichlet,
+    extremes,
+    finite,
     gaussian,
+    intrinsic,
+    mixtures,
+    ordinal,
     positive,
     real,
+    spatial,
     wiener,
     wishart,
 )
@@ -14,17 +20,24 @@ from dsl.backend.distributions.base import Distribution
 from dsl.grammar import ir
 from dsl.grammar.errors import Error, suggestion
 
-MODULES = (real, positive, counts, categorical, dirichlet, gaussian, wishart, wiener)
-BUILTIN = {each.name: each for module in MODULES for each in module.TABLE}
+MODULES = (real, positive, extremes, mixtures, wiener, counts, finite, categorical, ordinal)
+MULTIVARIATE = (dirichlet, gaussian, wishart, intrinsic, spatial)
+BUILTIN = {each.name: each for module in (*MODULES, *MULTIVARIATE) for each in module.TABLE}
 REGISTERED: dict[str, Distribution] = {}
 
 ALIASES = {
     "dchisq": "dchisqr",
     "dweibull": "dweib",
     "ddirich": "ddirch",
+    "dnchisq": "dnchisqr",
+    "dgen.gamma": "dggamma",
+    "gen.gamma": "dggamma",
+    "dgeom": "dgeom1",
+    "dbetabinom": "dbetabin",
     "dbinom": "dbin",
     "dnbinom": "dnegbin",
 }
+COMPILED = {"dinterval", "dround", "dsum", "sum"}  # constraints, which the compiler reads itself
 UNSUPPORTED = {
     *("spatial.pred", "spatial.unipred", "spatial.matern", "rand.walk", "stoch.trend", "drw1", "dmstate"),
     *("dtriang", "dtrap", "dzipf", "dstable", "dpolygene"),
@@ -53,9 +66,18 @@ def lookup(call: ir.Call, dialect: ir.Dialect | None) -> Distribution:
     if found is None:
         if name in UNSUPPORTED:
             raise Error(f"the distribution {name} is not supported", call.span, HOW_TO_ADD)
-        hint = suggestion(name, {*BUILTIN, *ALIASES, *REGISTERED}) or HOW_TO_ADD
+        hint = suggestion(name, {*BUILTIN, *ALIASES, *REGISTERED, *COMPILED}) or HOW_TO_ADD
         raise Error(f"unknown distribution {name}", call.span, hint)
+    if (name, count) == ("df", 4):
+        return positive.SHIFTED_F
     if count != (wanted := len(found.parameters)):
         message = f"{name} takes {wanted} argument{'s' * (wanted != 1)}, but has {count}"
         raise Error(message, call.span, f"Write {signature(found)}.")
-    return found
+    if name == "dhyper" and dialect is None:
+        raise Ambiguous(
+            "dhyper(a, b, c, psi) has two readings: JAGS draws c from groups of a and b, "
+            "and OpenBUGS draws b from a total of c, of which a are in the first group",
+            call.span,
+            'Say which is meant with dialect="jags" or dialect="winbugs".',
+        )
+    return finite.WINBUGS_HYPERGEOMETRIC if (name, dialect) == ("dhyper", "winbugs") else found

@@ -6,12 +6,15 @@ import numpy as np
 
 from dsl.backend.distributions.base import Condition
 from dsl.backend.distributions.counts import binomial_draw
-from dsl.backend.distributions.family import TRIALS, WEIGHTS, family, whole
+from dsl.backend.distributions.family import TRIALS, WEIGHTS, Domain, family, unit, whole
 from dsl.backend.graph import ops
-from dsl.backend.graph.cells import Cells, distinct_rows
+from dsl.backend.graph.cells import Cells, apply, distinct_rows
+from dsl.backend.graph.namespace import NUMPY
+from dsl.backend.graph.store import Op
 from dsl.backend.graph.symbolic import log, log_gamma, select
 
 SUM_TOLERANCE = 1e-6
+IMPOSSIBLE = -1e30  # a log weight of nothing that keeps gradients finite
 
 
 def some_weight(p: Cells) -> list[Condition]:
@@ -39,10 +42,10 @@ def categorical_draw(rng: Any, shape: Any, p: Any) -> Any:
 def _categorical_tails(xp: Any, x: Any, p: Any) -> tuple[Any, Any]:
     reached = xp.arange(1, p.shape[-1] + 1) <= x[..., None]
     lower, upper = xp.where(reached, p, 0.0).sum(axis=-1), xp.where(reached, 0.0, p).sum(axis=-1)
-    return log_share(xp, lower, lower + upper), log_share(xp, upper, lower + upper)
+    return _log_share(xp, lower, lower + upper), _log_share(xp, upper, lower + upper)
 
 
-def log_share(xp: Any, part: Any, total: Any) -> Any:
+def _log_share(xp: Any, part: Any, total: Any) -> Any:
     return xp.where(part > 0, xp.log(xp.where(part > 0, part, 1.0) / total), -np.inf)
 
 
@@ -87,4 +90,51 @@ MULTINOMIAL = family(
     event_rank=1,
 )
 
-TABLE = [CATEGORICAL, MULTINOMIAL]
+
+def _subset_totals(xp: Any, p: Any) -> Any:
+    """For each size, the log sum of the products of that many weights: in NumPy, after each item in turn."""
+    logs = xp.where(p > 0, xp.log(xp.where(p > 0, p, 1.0)), IMPOSSIBLE)
+    empty = xp.full((*p.shape[:-1], p.shape[-1] + 1), IMPOSSIBLE)
+
+    def add(totals: Any, weight: Any) -> tuple[Any, Any]:
+        grown = xp.logaddexp(
+            totals, xp.concatenate([empty[..., :1], totals[..., :-1] + weight[..., None]], -1)
+        )
+        return grown, grown
+
+    rows = [xp.where(np.arange(empty.shape[-1]) == 0, 0.0, empty)]
+    if xp.traced:
+        from jax.lax import scan
+
+        return [scan(add, rows[0], xp.moveaxis(logs, -1, 0))[0]]
+    for weight in np.moveaxis(logs, -1, 0):
+        rows.append(add(rows[-1], weight)[0])
+    return rows
+
+
+SUBSET_TOTAL = Op("subset_total", lambda xp, p, k: ops.SELECT.apply(xp, k, _subset_totals(xp, p)[-1]), (1, 0))
+
+
+def _subset_draw(rng: Any, shape: Any, p: Any, k: Any) -> Any:
+    """From the last item back, each with its chance given how many are still to be chosen."""
+    totals, chosen, left = _subset_totals(NUMPY, p), np.empty(shape), np.broadcast_to(k, shape[:-1])
+    for j in reversed(range(shape[-1])):
+        without, anyhow = (ops.SELECT.apply(NUMPY, left, totals[row]) for row in (j, j + 1))
+        chosen[..., j] = rng.random(shape[:-1]) >= np.exp(without - anyhow)
+        left = left - chosen[..., j]
+    return np.where((((p > 0).sum(axis=-1) >= k) & (left == 0))[..., None], chosen, np.nan)
+
+
+SUBSET = family(
+    "dsample",
+    {"p": WEIGHTS, "k": Domain("a sample size that is not negative", 0)},
+    lambda x, p, k: x.times(log(p)).sum() - apply(SUBSET_TOTAL, p, k),
+    _subset_draw,
+    support=unit,
+    conditions=lambda x, p, k: _sums_to(x, k, "as many ones as its sample size") + whole(x),
+    discrete=True,
+    event=lambda p, k: p,
+    event_rank=1,
+)
+
+TABLE = [CATEGORICAL, MULTINOMIAL, SUBSET]

@@ -4,7 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from dsl.backend.distributions.family import PROBABILITY, TRIALS, Domain, family, from_zero, unit, whole
+from dsl.backend.distributions.family import (
+    PROBABILITY,
+    TRIALS,
+    Domain,
+    family,
+    from_zero,
+    unit,
+    variant,
+    whole,
+)
 from dsl.backend.distributions.terms import log_choose, log_rising
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.symbolic import log, log1m, log_gamma
@@ -95,4 +104,23 @@ NEGATIVE_BINOMIAL = family(
     tails=_negative_binomial_tails,
 )
 
-TABLE = [BERNOULLI, BINOMIAL, POISSON, NEGATIVE_BINOMIAL]
+
+def _sum(x: Any) -> Any:
+    return x.sum() if isinstance(x, Cells) else x.sum(axis=-1)
+
+
+POISSON_OF_SUM = variant(POISSON, "dpois.conv", {"mu": MEAN._replace(rank=1)}, lambda mu: (_sum(mu),))
+FAILURES = variant(NEGATIVE_BINOMIAL, "dgeom0", {"p": SUCCESS}, lambda p: (p, 1.0))
+
+TRIALS_TO_SUCCESS = family(
+    "dgeom1",
+    {"p": SUCCESS},
+    lambda x, p: log(p) + (x - 1).times(log1m(p)),
+    lambda rng, shape, p: 1 + np.floor(rng.standard_exponential(shape) / -np.log1p(-p)),
+    support=lambda p: (1.0, np.inf),
+    conditions=whole,
+    discrete=True,
+    tails=lambda xp, x, p: _negative_binomial_tails(xp, x - 1, p, 1.0),
+)
+
+TABLE = [BERNOULLI, BINOMIAL, POISSON, NEGATIVE_BINOMIAL, POISSON_OF_SUM, FAILURES, TRIALS_TO_SUCCESS]

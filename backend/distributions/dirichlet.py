@@ -7,6 +7,7 @@ import numpy as np
 from dsl.backend.distributions.base import Condition, Embedding, Fresh
 from dsl.backend.distributions.family import Domain, family, unit
 from dsl.backend.distributions.matrices import running_sum
+from dsl.backend.distributions.positive import log_gamma_draw
 from dsl.backend.graph.cells import Cells, concatenate
 from dsl.backend.graph.store import Mask
 from dsl.backend.graph.symbolic import absolute, exp, log, log_gamma, softplus
@@ -33,8 +34,7 @@ def _conditions(x: Cells, a: Cells) -> list[Condition]:
 
 
 def _draw(rng: Any, shape: Any, a: Any) -> Any:
-    """Gamma draws by their logs, since those of tiny shapes all underflow."""
-    logs = np.log(rng.standard_gamma(a + 1, shape)) - rng.standard_exponential(shape) / a
+    logs = log_gamma_draw(rng, shape, a)
     weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
     return np.maximum(weights / weights.sum(axis=-1, keepdims=True), TINY * (a > 0))
 

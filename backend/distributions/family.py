@@ -64,7 +64,7 @@ def whole(x: Cells, *parameters: Cells) -> list[Condition]:
     return [Condition(x, floor(x), "a whole number")] if x.known.any() else []
 
 
-def _guarded(draw: Callable[..., Any], domains: list[Domain], event_rank: int) -> Callable[..., Any]:
+def guarded(draw: Callable[..., Any], domains: list[Domain], event_rank: int) -> Callable[..., Any]:
     """A draw that is NaN where a parameter is invalid, since NumPy's generators would raise."""
 
     def guarded(rng: Any, shape: Shape, *arrays: Any) -> Any:
@@ -142,13 +142,13 @@ def family(
 
     if tails:
         table = Tails(name, tails, support, discrete, inverse, scipy_inverse, ranks)
-        draw = draw or (lambda rng, shape, *arrays: table.draw_between(rng, shape, -np.inf, np.inf, *arrays))
+        draw = draw or table.draw
         fields = {
             "log_mass": table.log_mass,
             "quantile": table.quantile,
             "draw_between": _bounded(table, draw, domains),
         } | fields
-    safe_draw = _guarded(draw, domains, event_rank) if draw else None
+    safe_draw = guarded(draw, domains, event_rank) if draw else None
     return Distribution(
         name, tuple(parameters), log_density, safe_draw, support, all_conditions, discrete, ranks, **fields
     )

@@ -15,13 +15,15 @@ from dsl.backend.distributions.family import (
     SHAPE,
     family,
     from_zero,
+    positive,
     variant,
 )
 from dsl.backend.distributions.real import normal_density, normal_draw, normal_inverse, normal_tails
+from dsl.backend.distributions.terms import log_beta
 from dsl.backend.graph.cells import Cells
-from dsl.backend.graph.symbolic import exp, log, log_gamma
+from dsl.backend.graph.symbolic import exp, log, log1m, log_gamma, sqrt
 from dsl.backend.numerics.elementary import TINY, hazard_tails, log_complement
-from dsl.backend.numerics.incomplete import gamma_tails
+from dsl.backend.numerics.incomplete import beta_tails, gamma_tails
 
 
 def above_zero(x: Cells, *parameters: Cells) -> list[Condition]:
@@ -49,6 +51,11 @@ def gamma_density(x: Cells, r: Cells, lam: Cells) -> Cells:
 def gamma_draw(rng: Any, shape: Any, r: Any, lam: Any) -> Any:
     """Tiny shapes underflow, and a precision of exactly zero would be invalid further down."""
     return np.maximum(rng.standard_gamma(r, shape) / lam, TINY)
+
+
+def log_gamma_draw(rng: Any, shape: Any, r: Any) -> Any:
+    """The log of a gamma draw, which does not underflow however small the shape."""
+    return np.log(rng.standard_gamma(r + 1, shape)) - rng.standard_exponential(shape) / r
 
 
 def gamma_inverse(xp: Any, lower: Any, upper: Any, r: Any, lam: Any) -> Any:
@@ -123,4 +130,63 @@ PARETO = family(
     inverse=lambda xp, lower, upper, alpha, c: c * xp.exp(-upper / alpha),
 )
 
+SHIFTED_WEIBULL = family(
+    "dweib3",
+    {"v": SHAPE, "lambda": RATE, "x0": REAL},
+    lambda x, v, lam, x0: weibull_density(x - x0, v, lam),
+    support=lambda v, lam, x0: (x0, math.inf),
+    tails=lambda xp, x, v, lam, x0: weibull_tails(xp, x - x0, v, lam),
+    inverse=lambda xp, lower, upper, v, lam, x0: x0 + weibull_inverse(xp, lower, upper, v, lam),
+)
+
+
+def _generalised_gamma_density(x: Cells, r: Cells, lam: Cells, b: Cells) -> Cells:
+    return (
+        (b * r - 1).times(log(x))
+        - exp(b.times(log(lam) + log(x)))
+        + (log(b) + b * r * log(lam) - log_gamma(r))
+    )
+
+
+GENERALISED_GAMMA = family(
+    "dggamma",
+    {"r": SHAPE, "lambda": RATE, "b": positive("power")},
+    _generalised_gamma_density,
+    lambda rng, shape, r, lam, b: np.maximum(np.exp(log_gamma_draw(rng, shape, r) / b) / lam, TINY),
+    support=from_zero,
+    tails=lambda xp, x, r, lam, b: gamma_tails(xp, r, b * (xp.log(x) + xp.log(lam))),
+    scipy_inverse=lambda xp, lower, upper, r, lam, b: gamma_inverse(xp, lower, upper, r, 1) ** (1 / b) / lam,
+)
+
+
+def _f_density(x: Cells, n: Cells, m: Cells, mu: Cells, tau: Cells) -> Cells:
+    rate, a, b = sqrt(tau) * n / m, 0.5 * n, 0.5 * m
+    return (a - 1).times(log(x - mu)) - (a + b) * log1m(-rate * (x - mu)) + (a * log(rate) - log_beta(a, b))
+
+
+def _f_draw(rng: Any, shape: Any, n: Any, m: Any, mu: Any, tau: Any) -> Any:
+    odds = np.exp(log_gamma_draw(rng, shape, n / 2) - log_gamma_draw(rng, shape, m / 2))
+    return mu + np.clip(odds * m / (n * np.sqrt(tau)), TINY, 1 / TINY)
+
+
+def _f_tails(xp: Any, x: Any, n: Any, m: Any, mu: Any, tau: Any) -> tuple[Any, Any]:
+    odds = xp.minimum((x - mu) * xp.sqrt(tau) * n / m, 1 / TINY)
+    return beta_tails(xp, n / 2, m / 2, odds / (1 + odds), 1 / (1 + odds))
+
+
+SHIFTED_F = family(
+    "df",
+    {"n": DEGREES, "m": DEGREES, "mu": REAL, "tau": PRECISION},
+    _f_density,
+    _f_draw,
+    support=lambda n, m, mu, tau: (mu, math.inf),
+    tails=_f_tails,
+)
+F = variant(SHIFTED_F, "df", {"n": DEGREES, "m": DEGREES}, lambda n, m: (n, m, 0.0, 1.0))
+# If x^(-1/2) / s is a half t, then s^2 x is an F.
+SCALED_GAMMA = variant(
+    SHIFTED_F, "dscaled.gamma", {"s": SCALE, "df": DEGREES}, lambda s, df: (df, 1.0, 0.0, (s * s) * (s * s))
+)
+
 TABLE = [LOGNORMAL, GAMMA, CHI_SQUARED, EXPONENTIAL, WEIBULL, PARETO]
+TABLE += [SHIFTED_WEIBULL, GENERALISED_GAMMA, F, SCALED_GAMMA]

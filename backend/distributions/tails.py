@@ -16,6 +16,7 @@ from dsl.backend.numerics.elementary import LOG_HALF, log_complement, log_differ
 SCIPY_REACH = -600.0  # the least log tail at which SciPy's inverse functions are accurate
 HALVINGS = 64  # enough to find any float
 SEARCH_WIDTH = 709.0  # a search runs over log(x - low), or asinh(x), out to this
+COUNT_WIDTH = 37.0  # and for a count, to the last whole float
 COUNT_FUZZ = 1e-13  # so that the quantile of a count's own cdf is that count
 
 
@@ -31,13 +32,14 @@ class Tails:
     # The same through SciPy, which is for NumPy only and need not reach the far tails.
     scipy_inverse: Callable[..., Any] | None = None
     ranks: tuple[int, ...] = ()
+    builtin: bool = True
 
     def at(self, xp: Any, x: Any, *parameters: Any) -> tuple[Any, Any]:
         """The log tails at any x."""
         low, high = self.support(*parameters)
         x = xp.floor(x) if self.discrete else x
         under, over = (x < low if self.discrete else x <= low), x >= high
-        harmless = low if self.discrete else self._from_line(xp, 0.0, low, high)
+        harmless = self._from_line(xp, -0.1, low, high)
         lower, upper = self.inside(xp, xp.where(under | over, harmless, x), *parameters)
         return (
             xp.where(under, -math.inf, xp.where(over, 0.0, lower)),
@@ -54,7 +56,13 @@ class Tails:
         return log_difference(xp, xp.where(high, left[1], right[0]), xp.where(high, right[1], left[0]))
 
     def _op(self, kind: str, function: Callable[..., Any], ends: int = 1, jumps: bool = False) -> Op:
-        return Op(f"{self.name}.{kind}", function, self.ranks and (0,) * ends + self.ranks, jumps=jumps)
+        return Op(
+            f"{self.name}.{kind}",
+            function,
+            self.ranks and (0,) * ends + self.ranks,
+            jumps=jumps,
+            builtin=self.builtin,
+        )
 
     @cached_property
     def _mass_ops(self) -> tuple[Op, Op, Op]:
@@ -74,13 +82,13 @@ class Tails:
 
     def _from_line(self, xp: Any, t: Any, low: Any, high: Any) -> Any:
         """An increasing map from the real line onto the support."""
-        if isinstance(low, float) and low == -math.inf:
-            return xp.sinh(t)
+        open_below, open_above = (isinstance(end, float) and math.isinf(end) for end in (low, high))
+        if open_below:
+            x = xp.sinh(t) if open_above else high - xp.exp(-t)
+            return xp.round(x) if self.discrete else x
         if self.discrete:
             return xp.minimum(low + xp.floor(xp.exp(t)), high)
-        if isinstance(high, float) and high == math.inf:
-            return low + xp.exp(t)
-        return low + (high - low) / (1 + xp.exp(-t))
+        return low + (xp.exp(t) if open_above else (high - low) / (1 + xp.exp(-t)))
 
     def _search(self, xp: Any, lower: Any, upper: Any, *parameters: Any) -> Any:
         """The least x with these log tails, by bisection."""
@@ -95,7 +103,7 @@ class Tails:
 
         leading = (np.shape(each)[: np.ndim(each) - rank] for each, rank in self._ranked(parameters))
         shape = np.broadcast_shapes(np.shape(lower), *leading)
-        least, most = (-1.0, 37.0) if self.discrete else (-SEARCH_WIDTH, SEARCH_WIDTH)
+        least, most = (-COUNT_WIDTH, COUNT_WIDTH) if self.discrete else (-SEARCH_WIDTH, SEARCH_WIDTH)
         ends = xp.repeat_steps(HALVINGS, halve, (xp.full(shape, least), xp.full(shape, most)))
         return self._from_line(xp, ends[1], low, high)
 
@@ -151,6 +159,9 @@ class Tails:
 
     def quantile(self, p: Cells, *parameters: Cells) -> Cells:
         return apply(self._quantile_op, p, *parameters)
+
+    def draw(self, rng: Any, shape: Any, *parameters: Any) -> Any:
+        return self.draw_between(rng, shape, -np.inf, np.inf, *parameters)
 
     def draw_between(self, rng: Any, shape: Any, lower: Any, upper: Any, *parameters: Any) -> Any:
         """By inversion, from whichever tail the bounds lie in."""

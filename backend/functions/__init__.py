@@ -2,6 +2,7 @@
 
 from dsl.backend.functions.base import Function
 from dsl.backend.functions.catalogue import lookup
+from dsl.backend.functions.custom import register_function
 from dsl.backend.functions.scalars import INVERSE_LINKS
 
-__all__ = ["INVERSE_LINKS", "Function", "lookup"]
+__all__ = ["INVERSE_LINKS", "Function", "lookup", "register_function"]

@@ -4,7 +4,7 @@ Each argument and the result has a leading axis of rows, which may have length 1
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dsl.backend.graph.cells import Cells, concatenate
@@ -46,6 +46,14 @@ def as_vector(x: Cells) -> Cells:
     return flatten(x)
 
 
+def as_matrix(x: Cells) -> Cells:
+    if x.ndim == 3:
+        return x
+    if len(shape := long_axes(x) or (1, 1)) != 2:
+        raise ValueError(f"a matrix is needed, not {describe(x.shape[1:])}")
+    return x.reshape(len(x), *shape)
+
+
 def as_square(x: Cells) -> Cells:
     shape = long_axes(x) or (1, 1)
     if len(shape) != 2 or shape[0] != shape[1]:
@@ -73,6 +81,13 @@ def align(*args: Cells) -> list[Cells]:
             raise ValueError(f"{describe(model.shape[1:])} and {describe(each.shape[1:])} do not match")
     own = model.shape[1:]
     return [each.reshape(len(each), *(own if long_axes(each) else (1,) * len(own))) for each in args]
+
+
+def with_ranks(args: Sequence[Cells], ranks: Sequence[int]) -> list[Cells]:
+    """Arguments with these numbers of axes. A function of scalars alone works element by element."""
+    if not any(ranks):
+        return align(*args)
+    return [(as_scalar, as_vector, as_matrix)[rank](arg) for arg, rank in zip(args, ranks, strict=True)]
 
 
 def elementwise(formula: Callable[..., Cells], count: int = 1) -> Function:

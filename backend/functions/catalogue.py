@@ -2,12 +2,16 @@
 
 import math
 
-from dsl.backend.functions import arrays, matrices, ordering, scalars
+from dsl.backend.distributions import finite, positive
+from dsl.backend.functions import arrays, matrices, ordering, probability, scalars
 from dsl.backend.functions.base import Function
 from dsl.grammar import ir
 from dsl.grammar.errors import Error, suggestion
 
-BUILTIN = scalars.TABLE | arrays.TABLE | ordering.TABLE | matrices.TABLE
+BUILTIN = scalars.TABLE | arrays.TABLE | ordering.TABLE | matrices.TABLE | probability.TABLE
+# What only BUGS can call, where it differs from JAGS.
+_OWN = probability.functions_of(finite.WINBUGS_HYPERGEOMETRIC) | probability.functions_of(positive.SHIFTED_F)
+BUILTIN |= {name: each for name, each in _OWN.items() if name.startswith(("cdf.", "pdf.", "dev."))}
 REGISTERED: dict[str, Function] = {}
 
 HOW_TO_ADD = "You can add it from Python with dsl.register_function."

@@ -11,6 +11,7 @@ from dsl.backend.functions.base import elementwise
 from dsl.backend.graph import ops, symbolic
 from dsl.backend.graph.cells import Cells, apply, cases
 from dsl.backend.graph.store import Op
+from dsl.backend.numerics.gamma import digamma
 from dsl.backend.numerics.incomplete import gamma_tails
 
 EQUALS_TOLERANCE = 16 * sys.float_info.epsilon  # as in JAGS
@@ -48,6 +49,14 @@ def _gammap(xp: Any, a: Any, x: Any) -> Any:
     return xp.where(x == 0, 0.0, xp.exp(lower))
 
 
+def _signed_digamma(xp: Any, x: Any) -> tuple[Any]:
+    reflected = digamma(xp, 1 - x) - math.pi / xp.tan(math.pi * x)
+    return (xp.where(x < 0, reflected, digamma(xp, x)),)
+
+
+SIGNED_LOG_GAMMA = Op("signed_log_gamma", ops.LOG_GAMMA.apply, partials=_signed_digamma)
+
+
 def _log(x: Cells) -> Cells:
     never_negative = ~x.known & (x.limits()[0] >= 0)
     return cases([x], (never_negative, symbolic.log), (True, partial(apply, REAL_LOG)))
@@ -74,8 +83,8 @@ _UNARY: dict[str, Callable[..., Cells]] = {
     "sqrt": symbolic.sqrt,
     **{name: _plain(name) for name in _CIRCULAR},
     **{prefix + name: each for name, each in _INVERSE_CIRCULAR.items() for prefix in ("a", "arc")},
-    "loggam": symbolic.log_gamma,
-    "logfact": lambda x: symbolic.log_gamma(x + 1),
+    "loggam": partial(apply, SIGNED_LOG_GAMMA),
+    "logfact": lambda x: apply(SIGNED_LOG_GAMMA, x + 1),
     "logit": _link(LOGIT, ops.ILOGIT),
     "cloglog": _link(CLOGLOG, ops.ICLOGLOG),
     "probit": _link(PROBIT, ops.PHI),

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from dsl.backend.graph.store import Op
+from dsl.backend.numerics import gamma, normal
 
 POSITIVE, UNIT = (0.0, math.inf), (0.0, 1.0)
 
@@ -104,18 +105,18 @@ SOFTPLUS = Op(
 )
 PHI = Op(
     "phi",
-    lambda xp, x: 0.5 * xp.erfc(-x * math.sqrt(0.5)),
+    normal.phi,
     partials=lambda xp, x: (xp.exp(-0.5 * x * x) / math.sqrt(2 * math.pi),),
     range=UNIT,
 )
-LOG_PHI = Op("log_phi", lambda xp, x: xp.log_ndtr(x))
+LOG_PHI = Op("log_phi", normal.log_phi, partials=normal.log_phi_slope)
 ICLOGLOG = Op("icloglog", lambda xp, x: -xp.expm1(-xp.exp(x)), range=UNIT)
 LOG1M_EXP = Op(
     "log1m_exp",
     lambda xp, x: _log(xp, -xp.expm1(x)),
     partials=lambda xp, x: (-_reciprocal_if_positive(xp, xp.expm1(-x)),),
 )
-LOG_GAMMA = Op("log_gamma", lambda xp, x: xp.gammaln(x))
+LOG_GAMMA = Op("log_gamma", lambda xp, x: xp.gammaln(x), partials=lambda xp, x: (gamma.digamma(xp, x),))
 
 SUM = Op("sum", lambda xp, x: x.sum(axis=-1), ranks=(1,))
 LOGSUMEXP = Op("logsumexp", _logsumexp, ranks=(1,), partials=_softmax)

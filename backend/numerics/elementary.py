@@ -22,6 +22,13 @@ def log_difference(xp: Any, larger: Any, smaller: Any) -> Any:
     return larger + log_complement(xp, smaller - xp.where(larger > -math.inf, larger, 0.0))
 
 
+def log_sum(xp: Any, logs: Any) -> Any:
+    """The log of a sum of exponentials, along the last axis."""
+    top = xp.maximum(logs.max(axis=-1, keepdims=True), -1 / TINY)
+    total = xp.exp(logs - top).sum(axis=-1)
+    return xp.where(total == 0, -math.inf, xp.log(xp.where(total == 0, 1.0, total)) + top[..., 0])
+
+
 def both_tails(xp: Any, log_p: Any, is_upper: Any) -> tuple[Any, Any]:
     """The lower and upper log tails, from the one that is known accurately."""
     other = log_complement(xp, log_p)

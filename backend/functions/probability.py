@@ -1,0 +1,104 @@
+"""Densities, cdfs and quantiles as functions, in the distributions' own parameters."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from dsl.backend.distributions import catalogue
+from dsl.backend.distributions.base import Distribution
+from dsl.backend.distributions.shapes import same_length
+from dsl.backend.distributions.spatial import describes_map, spectrum
+from dsl.backend.functions.base import Function, as_vector, describe, with_ranks
+from dsl.backend.graph import ops
+from dsl.backend.graph.cells import Cells, apply, lift
+from dsl.backend.graph.symbolic import at_most, exp
+
+
+def _where_met(value: Cells, tests: list[Cells], otherwise: float) -> Cells:
+    """Each test has the value's axes, and may have more."""
+    for test in tests:
+        if not test.is_literal(1).all():
+            while test.ndim > value.ndim:
+                test = apply(ops.EQUAL, test.sum(), test.shape[-1])
+            value = apply(ops.WHERE, test, value, otherwise)
+    return value
+
+
+def _holds(x: Cells, low: object, high: object, strict: bool = False) -> Cells:
+    return at_most(*lift(x, low, high)[1:], strict)
+
+
+def _log_density(distribution: Distribution, x: Cells, *parameters: Cells) -> Cells:
+    low, high = distribution.support(*parameters)
+    tests = [_holds(x, low, x), _holds(x, x, high)]
+    tests += [_holds(x, each.low, each.high, each.strict) for each in distribution.conditions(x, *parameters)]
+    return _where_met(distribution.log_density(x, *parameters), tests, -math.inf)
+
+
+def _cdf(distribution: Distribution, x: Cells, *parameters: Cells) -> Cells:
+    assert distribution.log_mass
+    return exp(distribution.log_mass(None, x, *parameters))
+
+
+def _quantile(distribution: Distribution, p: Cells, *parameters: Cells) -> Cells:
+    assert distribution.quantile
+    return distribution.quantile(p, *parameters)
+
+
+def _function(formula: Callable[..., Cells], distribution: Distribution) -> Function:
+    ranks = distribution.ranks or (0,) * len(distribution.parameters)
+
+    def build(x: Cells, *parameters: Cells) -> Cells:
+        if not any(ranks):  # elementwise, as one long column
+            args = with_ranks((x, *parameters), (0, *ranks))
+            shape = np.broadcast_shapes(*(each.shape for each in args))
+            return formula(distribution, *(each.broadcast_to(shape).reshape(-1) for each in args)).reshape(
+                *shape
+            )
+        given = with_ranks(parameters, ranks)
+        event = distribution.event(*(each.shape[1:] for each in given)) if distribution.event else ()
+        if math.prod(x.shape[1:]) != math.prod(event):
+            raise ValueError(f"the value must be {describe(event)}, not {describe(x.shape[1:])}")
+        return formula(distribution, x.reshape(len(x), *event), *given)
+
+    return Function(build, len(ranks) + 1, len(ranks) + 1)
+
+
+def functions_of(distribution: Distribution) -> dict[str, Function]:
+    """Under JAGS's names and MultiBUGS's."""
+    stem, make = distribution.name.removeprefix("d"), partial(_function, distribution=distribution)
+    found = {
+        f"logdensity.{stem}": make(_log_density),
+        f"dev.{stem}": make(lambda *args: -2 * _log_density(*args)),
+        **dict.fromkeys((f"d{stem}", f"pdf.{stem}"), make(lambda *args: exp(_log_density(*args)))),
+    }
+    if distribution.log_mass:
+        found |= dict.fromkeys((f"p{stem}", f"cdf.{stem}"), make(_cdf))
+    if distribution.quantile:
+        found[f"q{stem}"] = make(_quantile)
+    return found
+
+
+def _gamma_bound(end: int, *args: Cells) -> Cells:
+    """An end of the range of car.proper's gamma. MultiBUGS puts adj before C."""
+    c, adj, num, m = map(as_vector, args)
+    same_length(C=c.shape[1:], adj=adj.shape[1:])
+    same_length(num=num.shape[1:], M=m.shape[1:])
+    if describes_map(c.value, num.value) and not describes_map(adj.value, num.value):
+        c, adj = adj, c
+    return 1 / spectrum(c, adj, num, m)[:, end]
+
+
+TABLE = {
+    name: function
+    for distribution in catalogue.BUILTIN.values()
+    if distribution.name.startswith("d") and distribution.draw
+    for name, function in functions_of(distribution).items()
+}
+TABLE |= {
+    "dlogwiener": TABLE["logdensity.wiener"],
+    "min.bound": Function(partial(_gamma_bound, 0), 4, 4),
+    "max.bound": Function(partial(_gamma_bound, -1), 4, 4),
+}
