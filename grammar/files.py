@@ -3,6 +3,7 @@
 import math
 import os
 from pathlib import Path
+from typing import BinaryIO
 
 from dsl.grammar import limits, odc
 from dsl.grammar.errors import Error
@@ -17,13 +18,21 @@ def read_bytes(path: FilePath) -> bytes:
     try:
         with Path(path).expanduser().open("rb") as file:
             limits.FILE_BYTES.check(os.fstat(file.fileno()).st_size, f"The file {path}")
-            content = file.read(limits.FILE_BYTES.value + 1)  # a pipe does not tell its size
+            return read_within_limit(file, f"The file {path}")
     except FileNotFoundError:
         raise Error(f"There is no file {path}", hint=f"The working folder is {Path.cwd()}.") from None
     except (OSError, ValueError, RuntimeError) as fault:
         raise Error(f"Cannot read {path}: {getattr(fault, 'strerror', None) or fault}") from None
-    limits.FILE_BYTES.check(len(content), f"The file {path}")
-    return content
+
+
+def read_within_limit(stream: BinaryIO, subject: str) -> bytes:
+    """All of a stream that may not know its size, such as a pipe or a compressed file."""
+    blocks, size = [], 0
+    while block := stream.read(1 << 20):
+        blocks.append(block)
+        size += len(block)
+        limits.FILE_BYTES.check(size, subject)
+    return b"".join(blocks)
 
 
 def decode(content: bytes, name: str) -> str:

@@ -1,7 +1,6 @@
 """The files of NumPy, R, MATLAB and Excel, each through its usual library. Nothing is unpickled."""
 
 import io
-import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,9 +12,11 @@ import numpy as np
 
 from dsl.grammar import limits
 from dsl.grammar.data.datafile import DataFile
+from dsl.grammar.data.matlab import read_matlab
 from dsl.grammar.data.objects import Named, Unusable, from_entries, from_workspace, is_pandas
 from dsl.grammar.data.workbooks import read_xls, read_xlsx
 from dsl.grammar.errors import Error
+from dsl.grammar.files import read_within_limit
 
 _COMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh9": "bz2", b"\xfd7zXZ\0": "lzma"}
 _EXTRAS = {"openpyxl": "excel", "xlrd": "excel", "rdata": "rdata"}
@@ -26,9 +27,7 @@ def decompress(content: bytes, name: str) -> bytes:
     for magic, module in _COMPRESSORS.items():
         if content.startswith(magic):
             with _reading(name, "a compressed file"), import_module(module).open(io.BytesIO(content)) as file:
-                unpacked = file.read(limits.FILE_BYTES.value + 1)
-            limits.FILE_BYTES.check(len(unpacked), f"The file {name}, once unpacked,")
-            return unpacked
+                return read_within_limit(file, f"The file {name}, once unpacked,")
     return content
 
 
@@ -94,7 +93,9 @@ def _read_r(content: bytes, name: str) -> DataFile:
         constructors[kind] = partial(expand, constructors[kind])
     parsed = rdata.parser.parse_data(content, altrep_constructor_dict=constructors)
     # bit64 keeps the bits of its integers in doubles, and writes NA as the smallest.
-    classes = {"integer64": lambda bits, _: np.ma.masked_equal(bits.view(np.int64), -(2**63))}
+    classes: dict[str | bytes, Any] = {
+        "integer64": lambda bits, _: np.ma.masked_equal(bits.view(np.int64), -(2**63))
+    }
     converter = rdata.conversion.SimpleConverter(
         {**rdata.conversion.DEFAULT_CLASS_MAP, **classes}, default_encoding=parsed.extra.encoding or "utf-8"
     )
@@ -126,27 +127,6 @@ def _from_r(value: Any) -> Any:
     return value.reshape(()) if isinstance(value, np.ndarray) and value.shape == (1,) else value
 
 
-def _read_matlab(content: bytes, name: str) -> DataFile:
-    from scipy.io import loadmat, whosmat
-
-    limits.ELEMENTS.check(sum(math.prod(shape) for _, shape, _ in whosmat(io.BytesIO(content))), name)
-    saved = loadmat(io.BytesIO(content))
-    return from_workspace(
-        [(key, _from_matlab(value)) for key, value in saved.items() if key[:2] != "__"], name
-    )
-
-
-def _from_matlab(value: Any) -> Any:
-    """MATLAB has only matrices: one row or one column is a vector, and one element a scalar."""
-    if value.dtype.names and value.size == 1:
-        return Named([(key, _from_matlab(value[key].item())) for key in value.dtype.names])
-    if not isinstance(value, np.ndarray):
-        return value
-    if value.dtype.kind == "O" and value.ndim == 2 and 1 in value.shape:  # a cell array: ragged rows
-        return [_from_matlab(cell) for cell in value.ravel()]
-    return value.squeeze() if value.ndim == 2 else value
-
-
 def _refuse(kind: str, hint: str, content: bytes, name: str) -> DataFile:
     raise Error(f"{name} is {kind}, which cannot be read as data", hint=hint)
 
@@ -155,7 +135,7 @@ _FORMATS: list[tuple[bytes | tuple[bytes, ...], str, Callable[[bytes, str], Data
     (b"PK\3\4", "an .xlsx or .npz file", _read_zip),
     (b"\xd0\xcf\x11\xe0", "an .xls file", read_xls),
     ((b"RDX2\n", b"RDX3\n", b"RDA2\n", b"RDA3\n", b"X\n\0\0\0"), "an R file", _read_r),
-    (b"MATLAB 5.0", "a MATLAB file", _read_matlab),
+    (b"MATLAB 5.0", "a MATLAB file", read_matlab),
     (b"MATLAB 7.3", "", partial(_refuse, "a MATLAB 7.3 file", "Save it with save(file, '-v7').")),
     (b"\x93NUMPY", "", partial(_refuse, "one array with no name", "Save it with numpy.savez(file, y=y).")),
 ]

@@ -74,9 +74,9 @@ def read_columns(
                 point if point is not None else comma if comma is not None else _as_text(cells, place)
             )
             continue
-        unclear = np.flatnonzero((point != comma) & ~np.isnan(point))
+        unclear = np.flatnonzero((point != comma) & ~np.isnan(point)).tolist()
         plain_points = not may_use_comma and not any("," in str(cells[row]) for row in unclear)
-        if not len(unclear) or (not comma_seen and (point_seen or plain_points)):
+        if not unclear or (not comma_seen and (point_seen or plain_points)):
             results.append(point)
         elif comma_seen and not point_seen and not plain_points:
             results.append(comma)

@@ -54,7 +54,7 @@ def stack_padded(name: str, parts: list[np.ndarray]) -> np.ndarray:
     limits.ELEMENTS.check(len(parts) * np.prod(shape, dtype=float), name)
     stacked = np.full((len(parts), *shape), np.nan)
     for position, part in enumerate(parts):
-        stacked[(position, *map(slice, part.shape))] = part
+        stacked[position, ...][tuple(map(slice, part.shape))] = part
     return stacked
 
 
@@ -67,7 +67,7 @@ def _overlay(name: str, first: np.ndarray, second: np.ndarray, places: tuple[str
         index = tuple(clashes[0])
         element = f"{name}[{','.join(str(i + 1) for i in index)}]" if index else name
         raise _conflict(element, (f"{first[index]:.15g}", f"{second[index]:.15g}"), places)
-    return np.where(np.isnan(first), second, first)
+    return np.asarray(np.where(np.isnan(first), second, first))
 
 
 def _size(array: np.ndarray) -> str:

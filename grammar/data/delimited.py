@@ -41,8 +41,8 @@ def _rows(source: Source, delimiter: str) -> Iterator[Row]:
         raise grid.fault(Row(number, []), str(fault), "Is a double quote left open?") from None
 
 
-def _fit(source: Source, delimiter: str) -> int:
-    """How many of the first rows a delimiter splits into the usual number of cells."""
+def _fit(source: Source, delimiter: str) -> tuple[int, int]:
+    """How many of the first rows, with values and without, a delimiter splits into the usual width."""
     rows: list[Row] = []
     with suppress(Error):  # the rows above a fault still count
         rows.extend(islice(_rows(source, delimiter), TOP_ROWS))
@@ -51,6 +51,6 @@ def _fit(source: Source, delimiter: str) -> int:
     widths = Counter(len(row.cells) for row in with_values or rows)
     width = max(widths, key=lambda width: (widths[width], width), default=1)
     has_header = any(len(row.cells) > 1 and not all(map(is_value, row.filled)) for row in rows)
-    if width < 2 or (delimiter == "," and not has_header):
-        return 0
-    return sum(len(row.cells) == width for row in rows)
+    if width < 2 or (delimiter == "," and not has_header) or (delimiter == " " and not with_values):
+        return 0, 0
+    return (widths[width], 0) if with_values else (0, widths[width])

@@ -159,7 +159,7 @@ def _from_array(name: str, array: np.ma.MaskedArray, depth: int) -> np.ndarray:
         return to_array(name, array.tolist(), depth + 1)
     if not np.can_cast(array.dtype, np.float64, "same_kind"):
         raise Unusable(f"holds values of type {array.dtype}, which are not real numbers")
-    return np.array(array.astype(np.float64).filled(np.nan), order="C")
+    return np.array(np.ma.filled(array.astype(np.float64), np.nan), order="C")
 
 
 def _from_sequence(name: str, items: Sequence[Any], depth: int) -> np.ndarray:

@@ -124,6 +124,10 @@ class Parser:
             arguments.append((self.tag(), self.expression(depth)))
             if not self.accept(",") and self.source.text[self.position : self.position + 1] not in ("", ")"):
                 raise self.unexpected("a comma or )")
+        if function == "structure":
+            self.saw_r |= [tag for tag, _ in arguments] not in ([".Data", ".Dim"], [".Dim", ".Data"])
+        else:
+            self.saw_r |= function not in ("list", "c")
         return Call(function, arguments, span)
 
 

@@ -51,7 +51,6 @@ class Evaluator:
         given = {key: self.evaluate(item, name) for key, item in _match_arguments(node).items()}
         if node.function == "structure":
             return self._structure(node, name, given)
-        self.in_r = True
         return self._construct(node, name, given)
 
     def _list(self, call: Call, name: str) -> Named | list[Any]:
@@ -104,7 +103,6 @@ class Evaluator:
         value = given.get(".Data")
         classes = _strings(given.get("class"))
         tagged = any(tag == ".Data" for tag, _ in call.arguments)
-        self.in_r |= not tagged or "dim" in given
         if isinstance(value, list) and (names := _strings(given.get(".Names", given.get("names")))):
             value = Named(list(zip(names, value, strict=False)))
         if isinstance(value, Named):

@@ -94,5 +94,5 @@ def gather_columns(columns: list[tuple[str, np.ndarray]], span: Span | None) -> 
         limits.ELEMENTS.check(elements, name, span)
         arrays[name] = array = np.full(shape, np.nan)
         for index, values in group.items():
-            array[(slice(None), *index)] = values
+            np.moveaxis(array, 0, -1)[index] = values
     return arrays

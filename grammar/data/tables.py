@@ -18,6 +18,7 @@ from dsl.grammar.errors import Error, Source, Span
 TOP_ROWS = 100  # the header is looked for among these
 
 _HEADING = re.compile(rf"{COLUMN.pattern}|{NAME}")
+_ALSO_NAMES = {"na", "Na", "inf"}  # arms of a trial, sodium, infections
 _SUMMARY = re.compile(r"(?:grand |sub)?(?:totals?|sum|summe|gesamt|mean|average)(?:\W.*)?", re.IGNORECASE)
 
 
@@ -74,15 +75,18 @@ def read_table(grid: Grid) -> DataFile:
 def _find_header(grid: Grid) -> int:
     """The row with most text, then fewest numbers: a title has less text, and data have more numbers."""
     rows = grid.rows[:TOP_ROWS]
-    values = [sum(map(is_value, row.filled)) for row in rows]
+    values = [sum(is_value(cell) and cell not in _ALSO_NAMES for cell in row.filled) for row in rows]
     with_values = [position for position, count in enumerate(values) if count]
     width = max((len(rows[position].cells) for position in with_values), default=len(rows[-1].cells))
 
     def score(position: int) -> tuple[int, ...]:
         filled = rows[position].filled
-        names = sum(bool(_HEADING.fullmatch(_heading(cell))) for cell in filled) if with_values else 0
+        text = min(len(filled) - values[position], width)
+        if not with_values:
+            return (text,)
+        names = sum(bool(_HEADING.fullmatch(_heading(cell))) for cell in filled)
         has_gap_below = position + 1 < len(rows) and rows[position + 1].number > rows[position].number + 1
-        return min(len(filled) - values[position], width), -values[position], names, not has_gap_below
+        return text, -values[position], names, not has_gap_below
 
     top = max(range(with_values[-1] + 1 if with_values else len(rows)), key=score)
     for position, row in enumerate(rows[: top + 1]):

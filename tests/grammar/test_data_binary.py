@@ -205,13 +205,29 @@ def test_a_truncated_file_is_reported(kind):
         parse_bytes(SAMPLES[kind][: len(SAMPLES[kind]) * 2 // 3], "file")
 
 
+@pytest.mark.parametrize("type_code", [0, 8, 255])
+def test_a_matlab_file_that_crashes_scipy_is_reported(type_code):
+    content = bytearray(mat(Y=Y))
+    content[-Y.nbytes - 8] = type_code
+    with pytest.raises(Error, match="cut short or damaged"):
+        parse_bytes(bytes(content), "file")
+
+
+def test_a_matlab_file_is_held_to_the_limits(monkeypatch):
+    monkeypatch.setenv("DSL_MAX_ELEMENTS", "5")
+    with pytest.raises(Error, match="DSL_MAX_ELEMENTS"):
+        parse_bytes(mat(Y=Y), "file")
+
+
 @pytest.mark.parametrize("kind", SAMPLES)
-@settings(derandomize=True, deadline=None, max_examples=100)
-@given(st.data())
-def test_damage_raises_only_error(kind, data):
-    content = bytearray(SAMPLES[kind])
-    for _ in range(data.draw(st.integers(1, 4))):
-        at = data.draw(st.integers(0, len(content) - 1))
-        content[at : at + 1] = data.draw(st.sampled_from(PIECES))
-    with contextlib.suppress(Error):
-        assert isinstance(parse_bytes(bytes(content), "file"), DataFile)
+def test_damage_raises_only_error(kind):
+    sample = SAMPLES[kind]
+
+    @settings(derandomize=True, deadline=None, max_examples=5 if kind == "mat" else 150)  # a process each
+    @given(st.dictionaries(st.integers(0, len(sample) - 1), st.sampled_from(PIECES), min_size=1, max_size=4))
+    def read_damaged(changes):
+        content = b"".join(changes.get(at, sample[at : at + 1]) for at in range(len(sample)))
+        with contextlib.suppress(Error):
+            assert isinstance(parse_bytes(content, "file"), DataFile)
+
+    read_damaged()

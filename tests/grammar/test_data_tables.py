@@ -20,6 +20,7 @@ from dsl.grammar.errors import Error
         '"x" "y"\n"1" 1 0.5\n"2" 2 NA\n"3" 3 -1200.25\n',
         "Rats, week one\nYear,2020\n\n,\nx,y\n1,0.5\n,\n\n2,\n# a note\nx,y\n3,-1200.25\n\nSource: lab\n",
         "Gr\u00f6\u00dfe;;\n;x;y\n;1;0,5\n;2;\n;3;-1200,25\n",
+        "Rats, week one\nLeeds, 2020\nx;y\n1;0,5\n2;\n3;-1200,25\n",
         "# x,y\n1,0.5\n2,nan\n3,-1200.25\n",
         "x[],y[]\n1,0.5\n2,\n\uff13,-1200.25\n",
     ],
@@ -81,6 +82,12 @@ def test_words_flags_and_matrices():
     data = parse_data('g;ok;Y[,2];Y[,1]\n"caf\u00e9; b";TRUE;2;1\nNone;false;4;3', "file")
     assert_equal(data.values, {"g": [1, 2], "ok": [1, 0], "Y": [[1, 2], [3, 4]]})
     assert data.labels == {"g": ("caf\u00e9; b", "None")}
+
+
+def test_headings_that_look_like_values_and_tables_of_words():
+    assert parse_data("na,nb\n1,2", "file").values == {"na": 1, "nb": 2}
+    assert parse_data("a,b\n\nx,y\nx,z", "file").labels == {"a": ("x",), "b": ("y", "z")}
+    assert parse_data("city\nSan Jose\nNew York", "file").labels == {"city": ("New York", "San Jose")}
 
 
 def test_two_spellings_of_an_accent_are_one_category():

@@ -52,7 +52,15 @@ def test_three_dimensions():
     assert parse_data("A[,2,3]\n7\nEND", "file").values["A"][0, 1, 2] == 7
 
 
-@pytest.mark.parametrize("text", [f"list(N = 2L, Y = {BY_ROWS})", f"data <- list(Y = {BY_ROWS})"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"list(N = 2L, Y = {BY_ROWS})",
+        f"list(Y = {BY_ROWS}, x = rep(0, 2))",
+        f"list(Y = {BY_ROWS[:-1]}, .Dimnames = NULL))",
+        f"data <- list(Y = {BY_ROWS})",
+    ],
+)
 def test_an_order_that_cannot_be_told_needs_the_dialect(text):
     with pytest.raises(Error, match=r"(?s)line 1: Y may be filled by rows .* or by columns.*dialect="):
         parse_data(text, "file")
@@ -180,11 +188,11 @@ def test_jags_reads_our_dump(tmp_path):
         "big": np.array([np.inf, 1]),
     }
     (tmp_path / "data.R").write_text(to_r_dump(values))
-    (tmp_path / "model").write_text("model { a <- Y[2, 1]\n b <- Y[1, 3] * n.x\n c <- big[1] > 1e300 }")
+    (tmp_path / "model").write_text("model { a <- Y[2, 1]\n b <- Y[1, 3] }")
     (tmp_path / "script").write_text(
         'model in "model"\ndata in "data.R"\ncompile\ninitialize\ndata to "out.R"\nexit\n'
     )
     subprocess.run(["jags", "script"], cwd=tmp_path, check=True, capture_output=True)
     out = load(tmp_path / "out.R").values
-    assert (out["a"], out["b"], out["c"]) == (-4.5, 6, 1)
-    assert_array_equal(out["Y"], values["Y"])
+    assert (out["a"], out["b"]) == (-4.5, 3)
+    assert_equal({name: out[name] for name in values}, values)
