@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from dsl.backend.graph.layout import ragged_ranges
 from dsl.backend.graph.store import LEAF, Graph, Ids, Mask, Node, take_rows
 
 Key = TypeVar("Key")
@@ -222,6 +223,39 @@ class Cone:
                 ids = part.ids[own]
                 marked[ids] |= self.computed[ids]
         return marked
+
+    def influence(self, seeds: Ids, most: int) -> tuple[Ids, Ids] | None:
+        """Every pair of a cell and the position of a seed that it depends on, sorted by cell.
+
+        A seed depends on itself. None if there are more than `most` pairs.
+        """
+        marked = self.descendants(self.graph.mask(seeds))
+        tails, heads = [np.empty(0, np.intp)], [np.empty(0, np.intp)]
+        for whole in self.parts:
+            part = whole.restricted(whole.reads_any(marked))
+            ids = part.ids
+            for arg in part.args if len(ids) else ():
+                read = np.broadcast_to(arg.reshape(len(arg), -1), (len(ids), arg[0].size))
+                if marked[arg].any():
+                    row, column = np.nonzero(marked[read])
+                    tails.append(read[row, column])
+                    heads.append(ids[row, 0])
+            tails.append(
+                ids[:, :1].repeat(ids.shape[1] - 1, axis=1).ravel()
+            )  # a row's first cell leads the rest
+            heads.append(ids[:, 1:].ravel())
+        order = np.argsort(tail := np.concatenate(tails), kind="stable")
+        tail, head, count = tail[order], np.concatenate(heads)[order], max(len(seeds), 1)
+        frontier = seeds * count + np.arange(len(seeds))
+        found, total = [frontier], 0
+        while frontier.size:
+            first, last = (np.searchsorted(tail, frontier // count, side) for side in ("left", "right"))
+            if (total := total + int((last - first).sum())) > most:
+                return None
+            source, step = ragged_ranges(last - first)
+            found.append(frontier := np.unique(head[first[source] + step] * count + frontier[source] % count))
+        cells, positions = np.divmod(np.unique(np.concatenate(found)), count)
+        return cells, positions
 
     def cycles(self) -> list[Ids]:
         """The cells of each set of rows that depend on themselves."""

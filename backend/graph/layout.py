@@ -14,6 +14,12 @@ from dsl.backend.graph.store import Ids, Shape
 PERIODS_TRIED = 8
 
 
+def ragged_ranges(counts: Ids) -> tuple[Ids, Ids]:
+    """For runs of these lengths laid end to end: each entry's run, and its place in the run."""
+    runs = np.repeat(np.arange(len(counts)), counts)
+    return runs, np.arange(len(runs)) - (np.cumsum(counts) - counts)[runs]
+
+
 def grid_cuts(index: Ids) -> list[int]:
     """The sizes of the nested blocks, innermost first, in which a list of indices repeats a pattern."""
     cuts: list[int] = []

@@ -86,7 +86,7 @@ EQUAL = _test("equal", lambda a, b: a == b)
 LOG = Op("log", _log, partials=lambda xp, x: (_reciprocal_if_positive(xp, x),))
 LOG1M = Op(
     "log1m",
-    lambda xp, x: xp.log1p(-xp.where(x < 1, x, 1.0)),
+    lambda xp, x: xp.log1p(-xp.where(x >= 1, 1.0, x)),
     partials=lambda xp, x: (-_reciprocal_if_positive(xp, 1 - x),),
 )
 TIMES = Op(  # a product in which zero times anything is zero

@@ -9,7 +9,7 @@ import numpy as np
 
 from dsl.backend.graph.cone import Cone, Part, Stage, longest_paths
 from dsl.backend.graph.instructions import Argument, Feed, Machine, Member, Read, Scan, Step
-from dsl.backend.graph.layout import as_strided, common_grid, grid_cuts, squeeze_repeats
+from dsl.backend.graph.layout import as_strided, common_grid, grid_cuts, ragged_ranges, squeeze_repeats
 from dsl.backend.graph.namespace import NUMPY
 from dsl.backend.graph.store import UNDEFINED, Graph, Ids, Shape
 from dsl.grammar.limits import ELEMENTS
@@ -233,7 +233,7 @@ def _timetable(times: Ids, length: int) -> Ids:
     order, counts = np.argsort(times, kind="stable"), np.bincount(times, minlength=length)
     ELEMENTS.check(length * int(counts.max()), "a recurrence of the model")
     table = np.full((length, counts.max()), -1)
-    table[times[order], np.arange(len(times)) - np.repeat(np.cumsum(counts) - counts, counts)] = order
+    table[ragged_ranges(counts)] = order
     return table
 
 

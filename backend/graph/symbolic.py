@@ -90,6 +90,11 @@ def select(position: Cells, options: Cells) -> Cells:
     """`options[..., position]`, counted from 0; NaN where there is no such option."""
     if not position.graph.literal[position.resolved].all():
         return apply(ops.SELECT, position, options)
+    return pick(position, options)
+
+
+def pick(position: Cells, options: Cells) -> Cells:
+    """`select` for known positions, which then shape the program."""
     shape, count = np.broadcast_shapes(position.shape, options.shape[:-1]), options.shape[-1]
     place = np.broadcast_to(position.value, shape)
     valid = (place >= 0) & (place < count) & (place == np.floor(place))

@@ -1,0 +1,111 @@
+"""From a parsed model and its data to a bound model. Nothing here imports JAX."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dsl.backend.binding.binder import Binder
+from dsl.backend.binding.checks import check_fixed_values
+from dsl.backend.binding.cycles import resolve_cycles
+from dsl.backend.binding.factors import BoundModel, Factor, Interval
+from dsl.backend.binding.observable import absorb_intervals
+from dsl.backend.graph.program import Program
+from dsl.grammar import dialect as dialects
+from dsl.grammar import ir
+from dsl.grammar.data import DataFile
+from dsl.grammar.errors import Error
+
+CHOOSE = "Pass dialect='winbugs' or dialect='jags' (--dialect on the command line)."
+
+
+def bind(program: ir.Program, data: DataFile, dialect: ir.Dialect | None = None, seed: int = 0) -> BoundModel:
+    """Read the model in the given dialect, or the one that the evidence points to, or the only valid one."""
+    if dialect is None:
+        winbugs, jags = dialects.evidence(program)
+        dialect = data.dialect if bool(winbugs) == bool(jags) else "winbugs" if winbugs else "jags"
+    if dialect or not (difference := dialects.first_difference(program)):
+        return _bind(program, data, dialect, seed)
+    models, faults = [], []
+    for each in ("winbugs", "jags"):
+        try:
+            models.append(_bind(program, data, each, seed))
+        except Error as fault:
+            faults.append(fault)
+    if len(models) == 2 and not _same_structure(*models):
+        span, as_winbugs, as_jags = difference
+        raise Error(
+            f"WinBUGS reads this as {as_winbugs}, and JAGS as {as_jags}",
+            span,
+            f"Add parentheses. Or: {CHOOSE}",
+        )
+    if not models:
+        raise faults[0]
+    return models[0]
+
+
+def _same_structure(first: BoundModel, second: BoundModel) -> bool:
+    """Whether two readings give the same graph, as they do where a division leaves no remainder."""
+
+    def summary(model: BoundModel) -> tuple[object, ...]:
+        factors = [
+            (each.distribution, bool(each.truncation.ends), each.elements.tobytes()) for each in model.factors
+        ]
+        program = Program(
+            model.graph,
+            [
+                *(model.variables[name] for name in model.defined),
+                *(ids for each in model.factors for ids in each.parents),
+            ],
+            [model.unknowns],
+        )
+        return factors, program.code, [each.tobytes() for each in program.arrays]
+
+    return summary(first) == summary(second)
+
+
+def _bind(program: ir.Program, data: DataFile, dialect: ir.Dialect | None, seed: int) -> BoundModel:
+    program = dialects.reading(program, dialect or "jags")
+    if program.data:
+        data = _run_data_block(_bind_block(program, program.data, data, dialect), seed)
+    return _bind_block(program, program.model, data, dialect)
+
+
+def _bind_block(
+    program: ir.Program, block: tuple[ir.Statement, ...], data: DataFile, dialect: ir.Dialect | None
+) -> BoundModel:
+    model = Binder(program, block, data, dialect).bind()
+    resolve_cycles(model)
+    model.factors = [each for factor in model.factors for each in _read_indicators(model, factor)]
+    check_fixed_values(model)
+    absorb_intervals(model)
+    return model
+
+
+def _run_data_block(block: BoundModel, seed: int) -> DataFile:
+    for factor in block.factors:
+        if not factor.observed and (factor.conditional or not factor.draw_arguments(block.graph)[0].apply):
+            raise Error(f"{block.element(factor, 0)} cannot be drawn in a data block", factor.span)
+    program = Program(block.graph, [block.variables[name] for name in block.defined])
+    values = program.evaluate(1, [], np.random.default_rng(seed))
+    return replace(
+        block.data,
+        values=block.data.values | {name: each[0] for name, each in zip(block.defined, values, strict=True)},
+    )
+
+
+def _read_indicators(model: BoundModel, factor: Factor) -> list[Factor]:
+    """Settle what `I(,)` and `C(,)` mean. In JAGS, `I(,)` on fixed parameters is `T(,)`."""
+    known, indicators = model.graph.known, [each for each in factor.statement.bounds if each.kind == "I"]
+    ignored = replace(factor, censoring=Interval()) if factor.observed else factor
+    if not indicators or factor.conditional or not factor.distribution.log_mass or model.dialect == "winbugs":
+        return [ignored]
+    if factor.rows_with(~known, *factor.parameters).any():  # JAGS would refuse it
+        return [ignored]
+    if model.dialect == "jags":
+        return [replace(factor, truncation=factor.censoring, censoring=Interval())]
+    if factor.rows_with(~known, *factor.censoring.ends).any():
+        message = "WinBUGS does not normalise a bound that is an unknown, and JAGS does, as for T(,)"
+        raise Error(
+            message, indicators[0].span, f"Write C(,) for WinBUGS's meaning or T(,) for JAGS's. Or: {CHOOSE}"
+        )
+    return [ignored]

@@ -1,0 +1,62 @@
+"""WinBUGS's cycles of stochastic nodes, in which each statement is a full conditional.
+
+Mutual bounds are an order constraint. Mutually conditional normals are a Gaussian Markov field.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dsl.backend.binding.factors import BoundModel, Factor, Interval
+from dsl.backend.binding.markov_field import add_markov_field
+from dsl.backend.graph.cone import Cone
+from dsl.backend.graph.store import Mask
+from dsl.grammar.errors import Error
+
+
+def resolve_cycles(model: BoundModel) -> None:
+    graph = model.graph
+    if not (cycles := Cone(graph, [model.unknowns]).cycles()):
+        return
+    cyclic = graph.mask(*cycles) & graph.mask(model.unknowns)
+    if model.dialect == "jags":
+        cells = np.flatnonzero(cyclic)
+        hint = "JAGS allows no cycles. If this is a WinBUGS model, pass dialect='winbugs'."
+        raise Error(
+            f"these nodes depend on each other: {model.listed(cells)}", model.factor_of(cells[0]).span, hint
+        )
+    model.factors = [each for factor in model.factors for each in _split(factor, cyclic)]
+    for cycle in _cycles_apart_from_bounds(model):
+        add_markov_field(model, cycle[cyclic[cycle]])
+
+
+def _split(factor: Factor, cyclic: Mask) -> list[Factor]:
+    rows = factor.rows_with(cyclic, factor.x)
+    return factor.where(~rows) + [_conditional(each) for each in factor.where(rows)]
+
+
+def _conditional(factor: Factor) -> Factor:
+    """Drop the terms that would normalise each node given the others."""
+    from dsl.backend.distributions import lookup
+
+    if factor.truncation.ends and not factor.censoring.ends:
+        factor = replace(factor, truncation=Interval(), censoring=factor.truncation)
+    if factor.distribution.name == "dunif" and not factor.censoring.ends:
+        flat = lookup(replace(factor.statement.distribution, function="dflat", arguments=()), "winbugs")
+        factor = replace(factor, distribution=flat, parameters=(), censoring=Interval(*factor.parameters))
+    return replace(factor, conditional=True)
+
+
+def _cycles_apart_from_bounds(model: BoundModel) -> list[np.ndarray]:
+    scratch = model.graph.fork()
+    originals, stand_ins = [], []
+    for factor in (each for each in model.factors if each.conditional):
+        op, args = replace(factor, censoring=Interval()).draw_arguments(scratch)
+        node = scratch.add_node(op, args, len(factor), factor.x.shape[1:])
+        unknown = ~scratch.known[factor.x]
+        scratch.connect(factor.x[unknown], node.ids[unknown])
+        originals.append(factor.x[unknown])
+        stand_ins.append(node.ids[unknown])
+    original = np.zeros(scratch.size, np.intp)
+    original[np.concatenate(stand_ins)] = np.concatenate(originals)
+    return [original[cycle] for cycle in Cone(scratch, stand_ins).cycles()]

@@ -1,0 +1,76 @@
+"""Which unknowns the data inform. The rest leave the MCMC, and are drawn forwards afterwards."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dsl.backend.binding.factors import BoundModel, Constraint, Factor
+from dsl.backend.graph.cone import Cone
+from dsl.backend.graph.store import Graph, Ids
+from dsl.grammar.errors import Error, Span
+
+
+@dataclass
+class Roles:
+    observed: list[Factor] = field(default_factory=list)  # x is data, or follows from other unknowns
+    sampled: list[Factor] = field(default_factory=list)
+    censored: list[Factor] = field(default_factory=list)  # childless: only the mass within the bounds counts
+    forward: list[Factor] = field(default_factory=list)
+    constraints: list[Constraint] = field(default_factory=list)
+    potentials: list[tuple[Ids, Span]] = field(default_factory=list)
+
+    def unknowns(self, graph: Graph, discrete: bool | None = None) -> Ids:
+        """The cells of the sampled unknowns: all of them, or one kind."""
+        chosen = [each for each in self.sampled if discrete in (None, each.distribution.discrete)]
+        return np.concatenate([np.empty(0, np.intp), *(each.x[~graph.known[each.x]] for each in chosen)])
+
+    @property
+    def roots(self) -> list[Ids]:
+        """All that the density reads, apart from each unknown's own value."""
+        return [
+            *(each.x for each in self.observed),
+            *(ids for each in (*self.observed, *self.sampled, *self.censored) for ids in each.parents),
+            *(ids for each in self.constraints for ids in (each.low, each.high)),
+            *(ids for ids, _ in self.potentials),
+        ]
+
+    def follow_links(self, graph: Graph) -> None:
+        for factors in (self.observed, self.sampled, self.censored):
+            factors[:] = [each.map(graph.resolve) for each in factors]
+        self.constraints = [each.map(graph.resolve) for each in self.constraints]
+
+
+def assign_roles(model: BoundModel) -> Roles:
+    graph, known = model.graph, model.graph.known
+    roles = Roles(constraints=list(model.constraints), potentials=list(model.potentials))
+    roles.observed = [each for each in model.factors if each.observed]
+    seeds, unknown = roles.roots, [each for each in model.factors if not each.observed]
+    for factor in unknown:
+        seeds.append(factor.x[factor.conditional | factor.rows_with(known, factor.x)])
+        if factor.censoring.ends:  # unless all its parents are fixed, its bounds say something about them
+            for informative in factor.where(factor.rows_with(~known, *factor.parents)):
+                seeds += informative.parents if _has_mass(factor) else [informative.x]
+        if not factor.draw_arguments(graph)[0].apply and not _is_improper(factor):
+            seeds.append(factor.x)
+    informed = Cone(graph, seeds).reached & ~known[: graph.size]
+    for factor in unknown:
+        rows = factor.rows_with(informed, factor.x)
+        roles.sampled += factor.where(rows)
+        for childless in factor.where(~rows):
+            if _is_improper(childless):
+                message = f"{model.element(childless, 0)} has an improper prior, and no data inform it"
+                raise Error(message, childless.span, "Give it a proper prior, or remove it.")
+            roles.forward.append(childless)
+            if childless.censoring.ends:
+                roles.censored += childless.where(childless.rows_with(~known, *childless.parents))
+    return roles
+
+
+def _has_mass(factor: Factor) -> bool:
+    return bool(
+        factor.distribution.log_mass and factor.distribution.draw_between and not factor.truncation.ends
+    )
+
+
+def _is_improper(factor: Factor) -> bool:
+    return factor.distribution.name in ("dflat", "dloglik") and len(factor.censoring.ends) < 2

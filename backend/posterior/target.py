@@ -1,0 +1,194 @@
+"""The density that is sampled, and the way back from its coordinates to the model's unknowns."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from dsl.backend.binding.factors import BoundModel
+from dsl.backend.graph.cells import Cells
+from dsl.backend.graph.cone import Cone
+from dsl.backend.graph.program import Program
+from dsl.backend.graph.store import Floats, Graph, Ids, Mask
+from dsl.backend.posterior import structure
+from dsl.backend.posterior.coordinates import reparameterise
+from dsl.backend.posterior.density import Density
+from dsl.backend.posterior.elimination import Recovery
+from dsl.backend.posterior.order import EITHER, collect_order
+from dsl.backend.posterior.pieces import pieces_of
+from dsl.backend.posterior.roles import Roles
+from dsl.backend.posterior.summing import Summation
+from dsl.backend.posterior.sweeps import plan_sweep
+from dsl.backend.posterior.terms import weighted_terms
+
+FIRST_WINDOW = 48  # states of a count with no upper limit
+
+
+def joined(parts: list[Ids]) -> Ids:
+    return np.concatenate([np.empty(0, np.intp), *(each.ravel() for each in parts)])
+
+
+class Target:
+    """Applies every rewrite, in order, to a fork of the model's graph.
+
+    The density is a function of a position (the smooth coordinates, then the stepwise ones) and of
+    settings (each standardised coordinate's weight, then its pull, then the values of the `given` cells).
+    With `specialise`, observed values may shape the program, which is then faster but fits only them.
+    """
+
+    def __init__(
+        self,
+        model: BoundModel,
+        roles: Roles,
+        specialise: bool,
+        window: int = FIRST_WINDOW,
+        given: Ids | None = None,
+    ) -> None:
+        self.model, self.stated_roles, self.specialise, self.window = model, roles, specialise, window
+        self.given = joined([]) if given is None else given
+        graph = model.graph.fork()
+        roles = Roles(**{name: list(each) for name, each in vars(roles).items()})
+        self.unknowns = roles.unknowns(graph)
+        given_leaves = graph.leaves(self.given.shape)
+        graph.connect(self.given, given_leaves)
+        roles.follow_links(graph)
+
+        self.solved = structure.solve_sums(graph, roles)
+        structure.read_step_constraints(graph, roles)
+        self.mirrors = structure.find_mirrors(graph, roles)
+        self.order = order = collect_order(model, graph, roles)
+        self.pieces = pieces_of(roles, specialise)
+        unknowns = roles.unknowns(graph)
+        in_sums = (
+            np.flatnonzero(Cone(graph, [self.solved], [unknowns]).reached)
+            if self.solved.size
+            else self.solved
+        )
+        self.summation = Summation(graph, roles, order, self.pieces, in_sums, window)
+
+        jumps, jumping = _jumps(graph, roles)
+        tainted = self.summation.tainted(graph)
+        centred = graph.mask(
+            jumping, *(each.x[each.rows_with(tainted, *each.parents)] for each in roles.sampled)
+        )
+        summed = graph.mask(self.summation.cells)
+        self.coordinates, keeper = reparameterise(graph, roles, order, summed, tainted, centred)
+        self.graph = graph = self.coordinates.graph
+
+        inside = np.zeros(graph.size, bool)
+        for block in self.coordinates.blocks:
+            inside[block.cells] = block.kind not in ("count", "embedded")
+        self.walled = joined([order.low[keeper == 0], order.high[keeper == 0]])
+        inside[self.walled] = False
+        self.ordered = joined(
+            [
+                order.low[(order.keeper == EITHER) & (keeper > 0)],
+                order.high[(order.keeper == EITHER) & (keeper > 0)],
+            ]
+        )
+        cells, self._conditionals = self.summation.terms(graph, inside)
+        self.terms = weighted_terms(
+            graph, [*cells, *(each.ids for each in self.coordinates.log_jacobians)], specialise
+        )
+        self.terms = replace(self.terms, constant=self.terms.constant + self.mirrors.log_copies)
+
+        blocks, standardised = self.coordinates.blocks, self.coordinates.standardised
+        everything = joined([each.coordinates for each in blocks])
+        stepwise = Cone(graph, jumps, [self.summation.cells]).reached | graph.mask(
+            *(each.coordinates for each in blocks if each.kind == "count")
+        )
+        self.position = np.concatenate([everything[~stepwise[everything]], everything[stepwise[everything]]])
+        self.smooth = int((~stepwise[everything]).sum())
+        self.place = np.full(graph.size, -1)
+        self.place[self.position] = np.arange(len(self.position))
+        self.standardised = self.place[joined(standardised.coordinates)]
+        self.inputs = [self.position, joined([*standardised.weight, *standardised.pull, given_leaves])]
+        self.density = Density(graph, self.terms, self.inputs)
+        self.sweep = (
+            plan_sweep(graph, self.terms, self.position[self.smooth :], self.inputs)
+            if self.smooth < len(self.position)
+            else None
+        )
+
+    @cached_property
+    def count_limits(self) -> tuple[Floats, Floats]:
+        """The interval of each coordinate whose floor is a count; infinite for the others."""
+        low, high = np.full(len(self.position), -np.inf), np.full(len(self.position), np.inf)
+        for block in (each for each in self.coordinates.blocks if each.kind == "count"):
+            low[self.place[block.coordinates]] = np.ceil(self.graph.value[self.order.floor[block.cells]])
+            high[self.place[block.coordinates]] = (
+                np.floor(self.graph.value[self.order.ceiling[block.cells]]) + 1
+            )
+        return low, high
+
+    @cached_property
+    def kept(self) -> Ids:
+        """The sampled unknowns that are not summed out."""
+        return np.setdiff1d(self.unknowns, self.summation.cells)
+
+    def evaluate(self, program: Program, positions: Floats, settings: Floats) -> list[Floats]:
+        return program.evaluate(len(positions), self.arguments(positions, settings))
+
+    @staticmethod
+    def arguments(positions: Floats, settings: Floats) -> list[Floats]:
+        return [positions, np.broadcast_to(settings, (len(positions), settings.shape[-1]))]
+
+    @cached_property
+    def priors(self) -> Program:
+        """Each standardised coordinate's value, prior location and prior precision."""
+        record = self.coordinates.standardised
+        return Program(
+            self.graph,
+            [joined(each) for each in (record.free, record.location, record.precision)],
+            self.inputs,
+        )
+
+    @cached_property
+    def _values(self) -> Program:
+        return Program(self.graph, [self.kept, joined(self.mirrors.images)], self.inputs)
+
+    def values(self, positions: Floats, settings: Floats) -> tuple[Floats, Floats]:
+        """The kept unknowns, and the same with each mirrored one replaced by its image."""
+        values, images = self.evaluate(self._values, positions, settings)
+        watched = values.copy() if images.size else values
+        watched[:, np.searchsorted(self.kept, joined(self.mirrors.hidden))] = images
+        return values, watched
+
+    def shuffled(self, values: Floats, rng: np.random.Generator) -> Floats:
+        """Undo the ordering of the inputs of `sort`."""
+        for rows in self.mirrors.ordered:
+            columns = np.searchsorted(self.kept, rows)
+            values[:, columns] = rng.permuted(values[:, columns], axis=-1)
+        return values
+
+    @cached_property
+    def _recovery(self) -> Recovery:
+        return Recovery(self.graph, self._conditionals, self.summation.sizes, self.inputs)
+
+    def recover(self, positions: Floats, settings: Floats, rng: np.random.Generator) -> Floats:
+        """Draws of the summed-out unknowns."""
+        if not self.summation.cells.size:
+            return np.empty((len(positions), 0))
+        return self._recovery.draw(self.arguments(positions, settings), rng) + self.summation.low
+
+    def inverse(self, values: Floats) -> Program:
+        """From values by cell (NaN if not given) to each block's free coordinates, given its parents'."""
+        graph, blocks = self.graph, self.coordinates.blocks
+        outputs = [
+            each.inverse(Cells(graph, graph.constants(values[each.cells])))
+            .broadcast_to(each.coordinates.shape)
+            .ids
+            for each in blocks
+        ]
+        return Program(graph, [joined(outputs)], self.inputs)
+
+
+def _jumps(graph: Graph, roles: Roles) -> tuple[list[Ids], Ids]:
+    """The arguments of the model's discontinuous operations, and the continuous unknowns behind them."""
+    unknowns = roles.unknowns(graph)
+    jumps = [
+        arg for part in Cone(graph, roles.roots, [unknowns]).parts if part.node.op.jumps for arg in part.args
+    ]
+    behind: Mask = Cone(graph, jumps, [unknowns]).reached
+    continuous = roles.unknowns(graph, discrete=False)
+    return jumps, continuous[behind[continuous]]
