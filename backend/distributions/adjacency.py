@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dsl.backend.distributions.base import Condition
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.store import Floats, Ids
 from dsl.grammar.limits import ELEMENTS
@@ -17,6 +18,11 @@ def fixed(cells: Cells, name: str) -> Floats:
     if (values != values[0]).any():
         raise ValueError(f"{name} must be the same throughout a loop: write one statement for each map")
     return np.asarray(values[0])
+
+
+def map_fault(fault: ValueError) -> list[Condition]:
+    """A condition that fails, so that the fault is shown with its statement."""
+    return [Condition(1, 0, f"a valid map ({fault})")]
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,8 @@ class Map:
             raise ValueError(f"num counts {num.sum():.0f} neighbours in all, but adj lists {len(adj)}")
         if (wrong := (adj < 1) | (adj > size) | (adj % 1 != 0)).any():
             raise ValueError(f"adj names area {adj[wrong][0]:g}, but the areas are 1 to {size}")
+        if not len(adj):
+            raise ValueError("no area has a neighbour")
         area, neighbour = np.repeat(np.arange(size), num.astype(np.intp)), adj.astype(np.intp) - 1
         pairs = area * size + neighbour
         repeated = np.ones(len(pairs), bool)

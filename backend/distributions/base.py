@@ -61,4 +61,3 @@ class Distribution:
     embed: Callable[..., Embedding] | None = None
     # (p, *parameters) -> the least x whose cdf reaches p
     quantile: Callable[..., Cells] | None = None
-    proper_without_draw: bool = False  # a user's distribution that is normalised, although `draw` is None

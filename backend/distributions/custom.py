@@ -137,6 +137,5 @@ def register_distribution(
         conditions=whole if discrete else lambda *_: [],
         discrete=discrete,
         ranks=ranks,
-        proper_without_draw=not draw,
         **fields,
     )

@@ -19,6 +19,7 @@ from dsl.backend.graph.namespace import NUMPY
 from dsl.backend.graph.store import Op
 from dsl.backend.graph.symbolic import log
 from dsl.backend.numerics.elementary import both_tails, log_sum
+from dsl.grammar.errors import Error
 from dsl.grammar.limits import ELEMENTS
 
 
@@ -34,7 +35,7 @@ class Table:
     def length(self, *values: Any) -> int:
         """A power of two, so that other data seldom change the program."""
         if np.isnan(most := np.max(self.most(*values))):
-            raise ValueError("the greatest possible count must be known from the data")
+            raise Error(f"here {self.name} needs the data to fix its greatest possible count")
         ELEMENTS.check(most * np.broadcast(*values).size, f"the table of {self.name}'s probabilities")
         return 1 << int(max(most, 1)).bit_length()
 

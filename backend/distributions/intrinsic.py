@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dsl.backend.distributions.adjacency import Map, fixed
-from dsl.backend.distributions.base import Embedding, Fresh
+from dsl.backend.distributions.adjacency import Map, fixed, map_fault
+from dsl.backend.distributions.base import Condition, Embedding, Fresh
 from dsl.backend.distributions.family import MATRIX, PRECISION, RATE, VECTOR, family
 from dsl.backend.distributions.matrices import diagonal, logdet, matvec, positive_definite, quadratic
 from dsl.backend.distributions.shapes import same_length, square_side
@@ -27,6 +27,14 @@ def _weighted_map(adj: Cells, w: Cells, num: Cells) -> tuple[Map, Floats]:
         first, second = pairs.area[wrong][0] + 1, pairs.neighbour[wrong][0] + 1
         raise ValueError(f"the weight from area {first} to area {second} differs from the weight back")
     return pairs, weights
+
+
+def _map_conditions(x: Cells, adj: Cells, w: Cells, num: Cells, *others: Cells) -> list[Condition]:
+    try:
+        _weighted_map(adj, w, num)
+    except ValueError as fault:
+        return map_fault(fault)
+    return []
 
 
 def _differences(x: Cells, adj: Cells, w: Cells, num: Cells) -> tuple[Cells, Cells, int]:
@@ -55,7 +63,7 @@ def _reflection(pairs: Map, weights: Floats) -> Basis:
         last = (z.sum() / -root)[..., None]
         return concatenate([z + last / (root + 1), last])
 
-    degrees = np.bincount(pairs.area, weights)[pairs.linked]
+    degrees = np.bincount(pairs.area, weights).astype(float)[pairs.linked]
     return degrees[:-1], forward, lambda x: x[..., :-1] - x[..., -1:] / (root + 1)
 
 
@@ -97,6 +105,7 @@ NORMAL = family(
     "car.normal",
     MAP | {"tau": PRECISION},
     _normal_density,
+    conditions=_map_conditions,
     event=_event,
     embed=lambda fresh, rows, *parameters: _embed(fresh, (rows,), *parameters),
 )
@@ -105,6 +114,7 @@ LAPLACE = family(
     "car.l1",
     MAP | {"tau": RATE},
     _laplace_density,
+    conditions=_map_conditions,
     event=_event,
     embed=lambda fresh, rows, adj, w, num, tau: _embed(fresh, (rows,), adj, w, num, square(tau)),
 )
@@ -113,7 +123,7 @@ MULTIVARIATE = family(
     "mv.car",
     MAP | {"Omega": MATRIX},
     _multivariate_density,
-    conditions=lambda x, adj, w, num, omega: positive_definite(omega, "a precision matrix"),
+    conditions=lambda *given: _map_conditions(*given) + positive_definite(given[-1], "a precision matrix"),
     event=lambda adj, w, num, omega: (square_side(omega), *_event(adj, w, num)),
     embed=lambda fresh, rows, adj, w, num, omega: _embed(
         fresh, (rows, omega.shape[-1]), adj, w, num, diagonal(omega)

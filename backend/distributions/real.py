@@ -8,7 +8,7 @@ import numpy as np
 from dsl.backend.distributions.base import Condition, Distribution
 from dsl.backend.distributions.family import DEGREES, PRECISION, RATE, REAL, SHAPE, family, unit
 from dsl.backend.distributions.terms import log_beta, log_rising
-from dsl.backend.graph.cells import Cells, apply
+from dsl.backend.graph.cells import Cells, apply, broadcast
 from dsl.backend.graph.store import Op
 from dsl.backend.graph.symbolic import absolute, log, log1m, log_phi, softplus, sqrt, square
 from dsl.backend.numerics import normal
@@ -118,10 +118,16 @@ LAPLACE = family(
     standard=lambda mu, tau: (mu, 0.5 * square(tau)),
 )
 
+
+def _for_each(x: Cells, term: Any) -> Cells:
+    """A term that does not depend on x still counts once for each x."""
+    return broadcast(x, term)[1]
+
+
 UNIFORM = family(
     "dunif",
     {"a": REAL, "b": REAL},
-    lambda x, a, b: -log(b - a),
+    lambda x, a, b: _for_each(x, -log(b - a)),
     lambda rng, shape, a, b: np.where(a < b, a + (b - a) * rng.random(shape), np.nan),
     support=lambda a, b: (a, b),
     conditions=lambda x, a, b: [Condition(a, b, "a lower limit below its upper limit", strict=True)],
@@ -142,7 +148,7 @@ BETA = family(
     standard=lambda a, b: (log(a) - log(b), a * b / (a + b)),
 )
 
-FLAT = Distribution("dflat", (), lambda x: x.lift(0).broadcast_to(x.shape), None)
-LOG_LIKELIHOOD = Distribution("dloglik", ("l",), lambda x, term: term, None)
+FLAT = Distribution("dflat", (), lambda x: _for_each(x, 0), None)
+LOG_LIKELIHOOD = Distribution("dloglik", ("l",), _for_each, None)
 
 TABLE = [NORMAL, STUDENT, LOGISTIC, LAPLACE, UNIFORM, BETA, FLAT, LOG_LIKELIHOOD]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dsl.backend.distributions.adjacency import Map
+from dsl.backend.distributions.adjacency import Map, map_fault
 from dsl.backend.distributions.base import Condition, Distribution
 from dsl.backend.distributions.family import PRECISION, REAL, VECTOR, Domain, family, positive
 from dsl.backend.distributions.gaussian import covariance_density, covariance_draw
@@ -69,7 +69,10 @@ def _car_density(x: Cells, *parameters: Cells) -> Cells:
 
 
 def _car_conditions(x: Cells, *parameters: Cells) -> list[Condition]:
-    values, gamma = spectrum(*_in_order(*parameters[:4])[1:], parameters[4]), parameters[6]
+    try:
+        values, gamma = spectrum(*_in_order(*parameters[:4])[1:], parameters[4]), parameters[6]
+    except ValueError as fault:
+        return map_fault(fault)
     text = "gamma between min.bound and max.bound"
     return [Condition(1 / values[:, 0], gamma, text), Condition(gamma, 1 / values[:, -1], text)]
 

@@ -17,6 +17,7 @@ SCIPY_REACH = -600.0  # the least log tail at which SciPy's inverse functions ar
 HALVINGS = 64  # enough to find any float
 SEARCH_WIDTH = 709.0  # a search runs over log(x - low), or asinh(x), out to this
 COUNT_WIDTH = 37.0  # and for a count, to the last whole float
+SLIVER = 1e-10  # so small a share of a tail is too fine to invert, and has a level density
 COUNT_FUZZ = 1e-13  # so that the quantile of a count's own cdf is that count
 
 
@@ -95,17 +96,28 @@ class Tails:
         low, high = self.support(*parameters)
         use_upper, fuzz = upper < lower, COUNT_FUZZ * self.discrete
 
-        def halve(_: Any, ends: Any) -> Any:
+        def point(t: Any) -> Any:
+            return self._from_line(xp, t, low, high)
+
+        def halve(step: Any, ends: Any) -> Any:
+            if (
+                self.discrete
+                and not xp.traced
+                and step > 1
+                and not (point(ends[1]) - point(ends[0]) > 1).any()
+            ):
+                return ends
             middle = (ends[0] + ends[1]) / 2
-            tails = self.at(xp, self._from_line(xp, middle, low, high), *parameters)
+            tails = self.at(xp, point(middle), *parameters)
             reached = xp.where(use_upper, tails[1] <= upper + fuzz, tails[0] >= lower - fuzz)
-            return xp.where(reached, ends[0], middle), xp.where(reached, middle, ends[1])
+            middle = xp.where(xp.isnan(tails[0]), math.nan, middle)
+            return xp.where(reached, ends[0], middle), xp.where(reached | xp.isnan(middle), middle, ends[1])
 
         leading = (np.shape(each)[: np.ndim(each) - rank] for each, rank in self._ranked(parameters))
         shape = np.broadcast_shapes(np.shape(lower), *leading)
         least, most = (-COUNT_WIDTH, COUNT_WIDTH) if self.discrete else (-SEARCH_WIDTH, SEARCH_WIDTH)
         ends = xp.repeat_steps(HALVINGS, halve, (xp.full(shape, least), xp.full(shape, most)))
-        return self._from_line(xp, ends[1], low, high)
+        return point(ends[1])
 
     def _ranked(self, parameters: Any) -> Any:
         return zip(parameters, self.ranks or (0,) * len(parameters), strict=True)
@@ -135,16 +147,18 @@ class Tails:
         from jax import jvp
         from jax.lax import stop_gradient
 
-        x = self._search(xp, *stop_gradient((lower, upper, *parameters)))
+        given = (lower, upper, *parameters)
+        x = self._search(xp, *stop_gradient(given))
         if self.discrete:
             return x
 
-        def miss(x: Any) -> Any:
+        def miss(x: Any, lower: Any, upper: Any, *parameters: Any) -> Any:
             tails = self.at(xp, x, *parameters)
             return xp.where(upper < lower, tails[1] - upper, tails[0] - lower)
 
-        gap, slope = jvp(miss, (x,), (xp.ones_like(x),))
-        step = xp.where(xp.isfinite(gap), gap, 0.0) / stop_gradient(xp.where(slope != 0, slope, 1.0))
+        _, slope = jvp(lambda x: miss(x, *stop_gradient(given)), (x,), (xp.ones_like(x),))
+        gap = miss(x, *given)
+        step = xp.where(xp.isfinite(gap), gap, 0.0) / xp.where(slope != 0, slope, 1.0)
         return x - (step - stop_gradient(step))
 
     def _quantile(self, xp: Any, p: Any, *parameters: Any) -> Any:
@@ -168,9 +182,12 @@ class Tails:
         left, right = self._below(NUMPY, lower, *parameters), self.at(NUMPY, upper, *parameters)
         high = left[0] > LOG_HALF
         larger, smaller = np.where(high, left[1], right[0]), np.where(high, right[1], left[0])
-        near = larger + np.log1p(rng.random(shape) * np.expm1(smaller - larger))
+        share = rng.random(shape)
+        near = larger + np.log1p(share * np.expm1(smaller - larger))
         far = log_complement(NUMPY, near)
         x = self.invert(NUMPY, np.where(high, far, near), np.where(high, near, far), *parameters)
         if self.discrete:
             lower, upper = np.ceil(lower), np.floor(upper)
+        elif (sliver := (larger - smaller < SLIVER) & np.isfinite(upper - lower)).any():
+            x = np.where(sliver, lower + share * (upper - lower), x)
         return np.where((larger > -np.inf) & (lower <= upper), np.clip(x, lower, upper), np.nan)

@@ -15,9 +15,19 @@ from dsl.grammar.limits import ELEMENTS
 
 PAIRWISE = 4  # up to this many elements are combined two at a time, in ops that the rewrites can read
 
+
+def _extreme(name: str, kind: str) -> Op:
+    """Its gradient goes by position, as XLA may round two copies of one value differently."""
+    return Op(
+        name,
+        lambda xp, x: getattr(x, kind)(axis=-1),
+        ranks=(1,),
+        partials=lambda xp, x: (getattr(x, f"arg{kind}")(axis=-1)[..., None] == np.arange(x.shape[-1]),),
+    )
+
+
 PRODUCT = Op("product", lambda xp, x: x.prod(axis=-1), ranks=(1,))
-LARGEST = Op("largest", lambda xp, x: x.max(axis=-1), ranks=(1,))
-SMALLEST = Op("smallest", lambda xp, x: x.min(axis=-1), ranks=(1,))
+LARGEST, SMALLEST = _extreme("largest", "max"), _extreme("smallest", "min")
 
 
 def _reduction(pair: Callable[..., Cells], op: Op, neutral: float) -> Function:

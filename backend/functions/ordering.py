@@ -26,8 +26,9 @@ def _places(xp: Any, v: Any) -> Any:
     """Where each element goes, from 0. Ties keep their order."""
     if not _pairwise(xp, v):
         return xp.argsort(xp.argsort(v, axis=-1, stable=True), axis=-1)
-    mine, other = v[..., :, None], v[..., None, :]
-    return xp.where(np.tri(v.shape[-1], k=-1, dtype=bool), other <= mine, other < mine).sum(axis=-1)
+    # No element is compared with itself, as XLA may round two copies of one value differently.
+    mine, other, earlier = v[..., :, None], v[..., None, :], np.tri(v.shape[-1], k=-1, dtype=bool)
+    return ((earlier & (other <= mine)) | (earlier.T & (other < mine))).sum(axis=-1)
 
 
 def _arranged(xp: Any, v: Any, values: Any) -> Any:
@@ -47,26 +48,27 @@ def _vector_op(name: str, function: Any, jumps: bool = False) -> Op:
     return Op(name, checked, ranks=(1,), event=lambda shape: shape, jumps=jumps)
 
 
-def _count_at_most(xp: Any, value: Any, v: Any) -> Any:
-    count = (v <= value[..., None]).sum(axis=-1)
+def _top_rank(xp: Any, position: Any, v: Any) -> Any:
+    value = ops.SELECT.apply(xp, position, v)
+    count = ((v <= value[..., None]) | (position[..., None] == np.arange(v.shape[-1]))).sum(axis=-1)
     return xp.where(xp.isnan(value) | xp.isnan(v).any(axis=-1), math.nan, count)
 
 
 SORT = _vector_op("sort", lambda xp, v: _arranged(xp, v, v))
 RANK = _vector_op("rank", lambda xp, v: _places(xp, v) + 1.0, jumps=True)
 ORDER = _vector_op("order", lambda xp, v: _arranged(xp, v, np.arange(1.0, v.shape[-1] + 1)), jumps=True)
-COUNT_AT_MOST = Op("count_at_most", _count_at_most, ranks=(0, 1), jumps=True)
+TOP_RANK = Op("top_rank", _top_rank, ranks=(0, 1), jumps=True)
 
 
 def _rank(v: Cells, position: Cells | None = None) -> Cells:
     v = as_vector(v)
     if position is None:
         return apply(RANK, v)
-    return apply(COUNT_AT_MOST, select(as_scalar(position) - 1, v), v)
+    return apply(TOP_RANK, as_scalar(position) - 1, v)
 
 
 def _interpolate(xp: Any, x: Any, xs: Any, ys: Any, extend: bool) -> Any:
-    segment = xp.clip(_count_at_most(xp, x, xs) - 1, 0, max(xs.shape[-1] - 2, 0))
+    segment = xp.clip((xs <= x[..., None]).sum(axis=-1) - 1.0, 0, max(xs.shape[-1] - 2, 0))
     after = xp.minimum(segment + 1, xs.shape[-1] - 1)
     x0, x1, y0, y1 = (ops.SELECT.apply(xp, at, each) for each in (xs, ys) for at in (segment, after))
     share = xp.where(x >= x1, 1.0, (x - x0) / xp.where(x1 > x0, x1 - x0, math.inf))

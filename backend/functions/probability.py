@@ -27,7 +27,7 @@ def _where_met(value: Cells, tests: list[Cells], otherwise: float) -> Cells:
 
 
 def _holds(x: Cells, low: object, high: object, strict: bool = False) -> Cells:
-    return at_most(*lift(x, low, high)[1:], strict)
+    return at_most(*lift(x, low, high)[1:], strict=strict)
 
 
 def _log_density(distribution: Distribution, x: Cells, *parameters: Cells) -> Cells:

@@ -58,8 +58,8 @@ SIGNED_LOG_GAMMA = Op("signed_log_gamma", ops.LOG_GAMMA.apply, partials=_signed_
 
 
 def _log(x: Cells) -> Cells:
-    never_negative = ~x.known & (x.limits()[0] >= 0)
-    return cases([x], (never_negative, symbolic.log), (True, partial(apply, REAL_LOG)))
+    linked = x.made_by(ops.EXP) | x.made_by(ops.ILOGIT) | x.made_by(ops.PHI) | x.made_by(ops.ICLOGLOG)
+    return cases([x], (linked, symbolic.log), (True, partial(apply, REAL_LOG)))
 
 
 def _link(op: Op, inverse: Op) -> Callable[[Cells], Cells]:

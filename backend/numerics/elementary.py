@@ -1,6 +1,7 @@
 """Logs of probabilities, with finite gradients at the edges."""
 
 import math
+from importlib import import_module
 from typing import Any
 
 LOG_HALF = math.log(0.5)
@@ -24,7 +25,9 @@ def log_difference(xp: Any, larger: Any, smaller: Any) -> Any:
 
 def log_sum(xp: Any, logs: Any) -> Any:
     """The log of a sum of exponentials, along the last axis."""
-    top = xp.maximum(logs.max(axis=-1, keepdims=True), -1 / TINY)
+    # JAX finds a maximum's gradient by equality, which fails if XLA rounds a recomputed copy differently.
+    steady = import_module("jax.lax").stop_gradient(logs) if xp.traced else logs
+    top = xp.maximum(steady.max(axis=-1, keepdims=True), -1 / TINY)
     total = xp.exp(logs - top).sum(axis=-1)
     return xp.where(total == 0, -math.inf, xp.log(xp.where(total == 0, 1.0, total)) + top[..., 0])
 

@@ -15,6 +15,7 @@ from dsl.backend.numerics.elementary import both_tails
 MOST_TERMS = 20_000  # near the centre, convergence takes about the square root of the shapes
 TOLERANCE = 1e-15
 UNDERFLOW = 1e-250
+GAMMA_SWITCH = 0.9  # the lower tail's fraction divides by zero at x = a + 1
 
 # (xp, n, *arguments) -> (a_n, b_n) of b_0 + a_1 / (b_1 + a_2 / (b_2 + ...))
 Terms = Callable[..., tuple[Any, Any]]
@@ -47,9 +48,8 @@ def _traced_fraction(xp: Any, terms: Terms) -> Any:
             return n + 1, state, slope, (xp.abs(change) + 1e-3 * xp.abs(slope_change) > TOLERANCE).any()
 
         start = jax.jvp(lambda args: _lentz_start(xp, terms, args), (args,), (direction,))
-        _, state, slope, _ = jax.lax.while_loop(
-            lambda loop: loop[3] & (loop[0] < MOST_TERMS), step, (1.0, *start, True)
-        )
+        loop: Any = (1.0, *start, True)
+        _, state, slope, _ = jax.lax.while_loop(lambda loop: loop[3] & (loop[0] < MOST_TERMS), step, loop)
         return state[0], slope[0]
 
     def along(args: Any, index: int) -> Any:
@@ -91,7 +91,7 @@ def _mend_underflow(
 
 
 def _gamma_terms(xp: Any, n: Any, a: Any, x: Any) -> tuple[Any, Any]:
-    upper = x > a + 1
+    upper = x > a + GAMMA_SWITCH
     below = xp.where(n % 2 == 1, -(a + (n - 1) / 2), n / 2) * x
     return xp.where(upper, n * (a - n), below), xp.where(upper, x + 2 * n + 1 - a, a + n)
 
@@ -99,7 +99,7 @@ def _gamma_terms(xp: Any, n: Any, a: Any, x: Any) -> tuple[Any, Any]:
 def _gamma_tails(xp: Any, a: Any, log_x: Any) -> tuple[Any, Any]:
     x = xp.exp(log_x)
     near = a * log_x - x - xp.gammaln(a) - xp.log(_fraction(xp, _gamma_terms, a, x))
-    return both_tails(xp, near, x > a + 1)
+    return both_tails(xp, near, x > a + GAMMA_SWITCH)
 
 
 def gamma_tails(xp: Any, a: Any, log_x: Any) -> tuple[Any, Any]:
