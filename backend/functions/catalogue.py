@@ -10,7 +10,8 @@ from dsl.grammar.errors import Error, suggestion
 
 BUILTIN = scalars.TABLE | arrays.TABLE | ordering.TABLE | matrices.TABLE | probability.TABLE
 # What only BUGS can call, where it differs from JAGS.
-_OWN = probability.functions_of(finite.WINBUGS_HYPERGEOMETRIC) | probability.functions_of(positive.SHIFTED_F)
+_OWN = probability.functions_of("dhyper", finite.WINBUGS_HYPERGEOMETRIC)
+_OWN |= probability.functions_of("df", positive.SHIFTED_F)
 BUILTIN |= {name: each for name, each in _OWN.items() if name.startswith(("cdf.", "pdf.", "dev."))}
 REGISTERED: dict[str, Function] = {}
 

@@ -12,7 +12,7 @@ from dsl.backend.distributions.shapes import same_length
 from dsl.backend.distributions.spatial import describes_map, spectrum
 from dsl.backend.functions.base import Function, as_vector, describe, with_ranks
 from dsl.backend.graph import ops
-from dsl.backend.graph.cells import Cells, apply, lift
+from dsl.backend.graph.cells import Cells, apply
 from dsl.backend.graph.symbolic import at_most, exp
 
 
@@ -27,7 +27,7 @@ def _where_met(value: Cells, tests: list[Cells], otherwise: float) -> Cells:
 
 
 def _holds(x: Cells, low: object, high: object, strict: bool = False) -> Cells:
-    return at_most(*lift(x, low, high)[1:], strict=strict)
+    return at_most(x.lift(low), x.lift(high), strict)
 
 
 def _log_density(distribution: Distribution, x: Cells, *parameters: Cells) -> Cells:
@@ -63,12 +63,12 @@ def _function(formula: Callable[..., Cells], distribution: Distribution) -> Func
             raise ValueError(f"the value must be {describe(event)}, not {describe(x.shape[1:])}")
         return formula(distribution, x.reshape(len(x), *event), *given)
 
-    return Function(build, len(ranks) + 1, len(ranks) + 1)
+    return Function(build, len(ranks) + 1, len(ranks) + 1, elementwise=not any(ranks))
 
 
-def functions_of(distribution: Distribution) -> dict[str, Function]:
+def functions_of(name: str, distribution: Distribution) -> dict[str, Function]:
     """Under JAGS's names and MultiBUGS's."""
-    stem, make = distribution.name.removeprefix("d"), partial(_function, distribution=distribution)
+    stem, make = name.removeprefix("d"), partial(_function, distribution=distribution)
     found = {
         f"logdensity.{stem}": make(_log_density),
         f"dev.{stem}": make(lambda *args: -2 * _log_density(*args)),
@@ -91,11 +91,12 @@ def _gamma_bound(end: int, *args: Cells) -> Cells:
     return 1 / spectrum(c, adj, num, m)[:, end]
 
 
+_SPELLINGS = catalogue.BUILTIN | {alias: catalogue.BUILTIN[name] for alias, name in catalogue.ALIASES.items()}
 TABLE = {
     name: function
-    for distribution in catalogue.BUILTIN.values()
-    if distribution.name.startswith("d") and distribution.draw
-    for name, function in functions_of(distribution).items()
+    for spelling, distribution in _SPELLINGS.items()
+    if spelling.startswith("d") and distribution.draw
+    for name, function in functions_of(spelling, distribution).items()
 }
 TABLE |= {
     "dlogwiener": TABLE["logdensity.wiener"],

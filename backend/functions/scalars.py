@@ -22,16 +22,18 @@ def _plain(name: str, **fields: Any) -> Callable[..., Cells]:
     return partial(apply, Op(name, lambda xp, x: getattr(xp, name)(x), **fields))
 
 
+def _link_op(name: str, value: Callable[..., Any], slope: Callable[..., Any]) -> Op:
+    return Op(name, value, partials=lambda xp, p: (xp.where((p > 0) & (p < 1), slope(xp, p), 0.0),))
+
+
 # Unlike the densities' log, a model's is NaN below zero.
 REAL_LOG = Op("real_log", lambda xp, x: xp.log(x), partials=ops.LOG.partials)
-LOGIT = Op("logit", lambda xp, p: xp.log(p) - xp.log1p(-p))
-CLOGLOG = Op("cloglog", lambda xp, p: xp.log(-xp.log1p(-p)))
-PROBIT = Op(
+LOGIT = _link_op("logit", lambda xp, p: xp.log(p) - xp.log1p(-p), lambda xp, p: 1 / (p * (1 - p)))
+CLOGLOG = _link_op("cloglog", lambda xp, p: xp.log(-xp.log1p(-p)), lambda xp, p: 1 / ((p - 1) * xp.log1p(-p)))
+PROBIT = _link_op(
     "probit",
     lambda xp, p: xp.where((p >= 0) & (p <= 1), xp.ndtri(p), math.nan),
-    partials=lambda xp, p: (
-        xp.where((p > 0) & (p < 1), math.sqrt(2 * math.pi) * xp.exp(0.5 * xp.ndtri(p) ** 2), 0.0),
-    ),
+    lambda xp, p: math.sqrt(2 * math.pi) * xp.exp(0.5 * xp.ndtri(p) ** 2),
 )
 ROUND = Op("round", lambda xp, x: xp.floor(x + 0.5), jumps=True)
 EQUALS = Op(

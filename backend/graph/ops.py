@@ -17,6 +17,12 @@ def _reciprocal_if_positive(xp: Any, x: Any) -> Any:
     return xp.where(x > 0, 1 / x, 0.0)
 
 
+def _power_slopes(xp: Any, a: Any, b: Any) -> tuple[Any, ...]:
+    value = xp.power(a, b)
+    slopes = xp.where(a == 0, b == 1, b * value / a), xp.log(a) * value
+    return tuple(xp.where(xp.isfinite(each), each, 0.0) for each in slopes)
+
+
 def _ilogit(xp: Any, x: Any) -> Any:
     return 1 / (1 + xp.exp(-x))
 
@@ -70,8 +76,13 @@ MULTIPLY = Op("multiply", lambda xp, a, b: a * b, spread=_product_range)
 DIVIDE = Op("divide", lambda xp, a, b: a / b, spread=_ratio_range)
 NEGATE = Op("negate", lambda xp, x: -x, spread=lambda x: (-x[1], -x[0]))
 SQUARE = Op("square", lambda xp, x: x * x, range=POSITIVE)
-POWER = Op("power", lambda xp, a, b: xp.power(a, b))
-SQRT = Op("sqrt", lambda xp, x: xp.sqrt(x), range=POSITIVE)
+POWER = Op("power", lambda xp, a, b: xp.power(a, b), partials=_power_slopes)
+SQRT = Op(
+    "sqrt",
+    lambda xp, x: xp.sqrt(x),
+    partials=lambda xp, x: (0.5 * _reciprocal_if_positive(xp, xp.sqrt(x)),),
+    range=POSITIVE,
+)
 ABS = Op("abs", lambda xp, x: xp.abs(x), range=POSITIVE)
 EXP = Op("exp", lambda xp, x: xp.exp(x), range=POSITIVE)
 MINIMUM = Op("minimum", lambda xp, a, b: xp.minimum(a, b), partials=lambda xp, a, b: (a < b, a >= b))

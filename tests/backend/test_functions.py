@@ -121,6 +121,7 @@ DATA_ONLY = [
     ("mexp", (S,), linalg.expm(S)),
     ("min.bound", RING, -2),
     ("max.bound", (RING[1], RING[0], *RING[2:]), 1),
+    ("pgen.gamma", (0.5, 2, 3, 1.5), stats.gengamma.cdf(0.5, 2, 1.5, scale=1 / 3)),
     ("cdf.norm", (1, 0, 4), stats.norm.cdf(2)),
     ("dev.pois", (2, 3), -2 * stats.poisson.logpmf(2, 3)),
     ("phyper", (5, 9, 7, 10, 1), stats.hypergeom.cdf(5, 16, 9, 10)),
@@ -188,6 +189,15 @@ def test_gradients():
 
         found = sum((next(gradients) * way).sum() for way in ways)
         assert found == pytest.approx(slope(moved, 1e-4), rel=1e-7, abs=1e-8), name
+
+
+@pytest.mark.parametrize("name", ["log", "sqrt", "logit", "cloglog", "probit", "pow"])
+def test_a_branch_not_taken_leaves_the_gradient_finite(name):
+    def formula(x):
+        args = (x, x + 0.3) if name == "pow" else (x,)
+        return builder("ifelse", 3)(x > 0, builder(name, len(args))(*args), 2 * x)
+
+    assert trace(formula, [-1, 0])[1][0].tolist() == [2, 2]
 
 
 def test_special_functions_are_accurate_everywhere():
