@@ -65,9 +65,8 @@ def _same_structure(first: BoundModel, second: BoundModel) -> bool:
 
 def _bind(program: ir.Program, data: DataFile, dialect: ir.Dialect | None, seed: int) -> BoundModel:
     program = dialects.reading(program, dialect or "jags")
-    if program.data:
-        data = _run_data_block(_bind_block(program, program.data, data, dialect), seed)
-    return _bind_block(program, program.model, data, dialect)
+    full = _run_data_block(_bind_block(program, program.data, data, dialect), seed) if program.data else data
+    return replace(_bind_block(program, program.model, full, dialect), supplied=data)
 
 
 def _bind_block(

@@ -81,7 +81,7 @@ class Binder:
                 self.definitions[statement.target.name].append(Definition(statement, blocks, []))
         self.scope.defined = set(self.definitions)
         self.model = BoundModel(
-            program, dialect, data, self.graph, self.scope.variables, list(self.definitions)
+            program, dialect, data, data, self.graph, self.scope.variables, list(self.definitions)
         )
         self.rows: dict[tuple[int, ...], Rows] = {(): Rows()}
         self.supplied: dict[str, Ids] = {}

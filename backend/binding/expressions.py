@@ -95,7 +95,7 @@ class Evaluator:
         if name in self.variables:
             return self.variables[name]
         if name in self.data.unusable:
-            raise Error(f"{name} is in the data, but {self.data.unusable[name]}", variable.span)
+            raise Error(self.data.unusable[name], variable.span)
         if name in self.defined:
             raise Error(
                 f"the size of {name} depends on its own values", variable.span, "Supply the limits as data."
@@ -156,7 +156,11 @@ class Evaluator:
 
     def _call(self, call: ir.Call, rows: Rows) -> Value:
         function = functions.lookup(call, self.dialect)
-        values = [self.value(each, rows) for each in call.arguments]
+        match call:
+            case ir.Call("dim" | "length", (ir.Variable(name, None) as whole,)) if name not in rows.counters:
+                values = [Value(Cells(self.graph, self.array(whole)[None]))]  # its elements may be NA
+            case _:
+                values = [self.value(each, rows) for each in call.arguments]
         with shape_faults(f"{call.function}(...)", call.span):
             if function.elementwise:
                 return Value(function.build(*(each.cells for each in values)), _shared(values))

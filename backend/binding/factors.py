@@ -171,7 +171,8 @@ class BoundModel:
 
     program: ir.Program
     dialect: ir.Dialect | None
-    data: DataFile
+    supplied: DataFile
+    data: DataFile  # with all that a data block adds
     graph: Graph
     variables: dict[str, Ids]  # UNDEFINED where nothing defines an element
     defined: list[str]  # the names that the model's statements define, in their order

@@ -1,0 +1,88 @@
+"""Bring chains from their starting points to where the posterior has its mass.
+
+More scouts than chains set out. Those that end on a plateau, or in a mode of negligible mass, are dropped.
+Modes of comparable mass are kept, so that R-hat can show them.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dsl.backend.graph.store import Floats, Mask
+from dsl.backend.sampling.chains import Chain, Runner, Trace, Tuned
+from dsl.backend.sampling.metric import Metric, diagonal_scale
+from dsl.backend.sampling.protocol import Statistic
+from dsl.backend.sampling.start import find_starts
+
+LEG, LEAST_LEGS, MOST_LEGS = 14, 3, 24
+SCOUT_LEAPFROGS = 6
+EXTRA_SCOUTS = 12
+NEGLIGIBLE_LOG_MASS = 10.0
+
+
+def log_masses(trace: Trace, previous: Floats) -> Floats:
+    """A rough log of the mass of the mode that each chain is in: its height times its volume."""
+    smooth, half = trace.gradients.shape[-1], trace.positions.shape[1] // 2
+    scale = diagonal_scale(trace.positions[..., :smooth], trace.gradients, previous, 10)
+    return trace.statistics[:, half:, Statistic.LOG_DENSITY].mean(axis=1) + np.log(scale).sum(axis=-1)
+
+
+def competitive(masses: Floats, size: int) -> Mask:
+    """The margin grows with the size, as the error of the estimates does."""
+    return masses >= masses.max() - NEGLIGIBLE_LOG_MASS - 2 * np.sqrt(size) - 0.1 * size
+
+
+def approach(
+    runner: Runner, settings: Floats, given: list[Floats], count: int, rng: np.random.Generator
+) -> list[Chain]:
+    """`count` chains. Those with a given start keep to wherever it leads."""
+    starts = [*given, *find_starts(runner.target, settings, max(count, 4) + 2, rng)]
+    scouts, masses = _scout(runner, settings, np.array(starts), rng)
+    if not competitive(masses, runner.size).all():
+        more, more_masses = _scout(
+            runner, settings, find_starts(runner.target, settings, EXTRA_SCOUTS, rng), rng
+        )
+        scouts, masses = scouts + more, np.append(masses, more_masses)
+    good = np.flatnonzero(competitive(masses, runner.size))
+    good = good[good >= len(given)] if (good >= len(given)).any() else good
+    chosen = [*range(len(given)), *np.resize(good, count - len(given))]
+    if masses.argmax() not in chosen and len(given) < count:
+        chosen[-1] = masses.argmax()
+    return [replace(scouts[each], rng=own) for each, own in zip(chosen, rng.spawn(count), strict=True)]
+
+
+def _scout(
+    runner: Runner, settings: Floats, starts: Floats, rng: np.random.Generator
+) -> tuple[list[Chain], Floats]:
+    """Short runs, each with a diagonal metric of its own, until the log density stops rising."""
+    smooth, log_step = runner.smooth, -0.25 * np.log(runner.smooth + 1) - 0.5
+    tuned = Tuned(
+        Metric(np.ones(smooth)), np.full(runner.size - smooth, 4.0), settings, most_leapfrogs=SCOUT_LEAPFROGS
+    )
+    scales = 1 / np.sqrt(1 + np.abs(runner.gradients(starts, tuned)[1]))
+    scouts = [
+        Chain(start, own, tuned, log_step) for start, own in zip(starts, rng.spawn(len(starts)), strict=True)
+    ]
+    heights, masses = np.full((2, len(starts)), -np.inf)
+    rising, calm = np.arange(len(starts)), np.zeros(len(starts), int)
+    for leg in range(MOST_LEGS):
+        for each in rising:
+            scouts[each].tuned = replace(scouts[each].tuned, metric=Metric(scales[each]))
+            scouts[each].log_step = (scouts[each].log_step + log_step) / 2
+        trace = runner.advance([scouts[each] for each in rising], LEG, gains=1.0)
+        masses[rising] = log_masses(trace, scales[rising])
+        scales[rising] = diagonal_scale(
+            trace.positions[:, 2:, :smooth], trace.gradients[:, 2:], scales[rising], 5
+        )
+        for each, positions in zip(rising, trace.positions, strict=True):
+            widths = np.maximum(scouts[each].tuned.widths, 4 * np.ptp(positions[:, smooth:], axis=0))
+            scouts[each].tuned = replace(scouts[each].tuned, widths=widths)
+        height = trace.statistics[:, LEG // 2 :, Statistic.LOG_DENSITY].mean(axis=1)
+        calm[rising] = np.where(height > heights[rising] + 1 + np.sqrt(runner.size), 0, calm[rising] + 1)
+        heights[rising] = np.maximum(height, heights[rising])
+        rising = np.flatnonzero(
+            calm < np.where(competitive(masses, runner.size), 1, 3) + (leg + 1 < LEAST_LEGS)
+        )
+        if not rising.size:
+            break
+    return scouts, masses

@@ -1,0 +1,178 @@
+"""Run chains through the compiled program, one thread for each core."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from dsl.backend.graph.store import Floats
+from dsl.backend.posterior.target import Target
+from dsl.backend.sampling.executables import executable
+from dsl.backend.sampling.metric import Metric, most_directions
+from dsl.backend.sampling.protocol import BLOCK, Kernel, Plan, Statistic, SweepArrays, Tuning
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+CHUNK_VALUES, LEAST_ROWS, MOST_ROWS = 200_000, 8, 257
+SMALL_STEP_SHARE = 0.04  # these iterations get a much smaller step, which frees a chain from a narrow place
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """All that warm-up chooses for a chain, but for its step size."""
+
+    metric: Metric
+    widths: Floats
+    settings: Floats
+    length: float = 1.9  # the mean duration of a trajectory
+    acceptance: float = 0.8
+    most_leapfrogs: int = 512
+
+
+@dataclass
+class Chain:
+    position: Floats
+    rng: np.random.Generator
+    tuned: Tuned
+    log_step: float
+
+
+class Trace(NamedTuple):
+    """Arrays of (chains, iterations, ...)."""
+
+    positions: Floats
+    gradients: Floats
+    statistics: Floats
+    leapfrogs: Floats
+    durations: Floats
+
+
+class Runner:
+    def __init__(self, target: Target) -> None:
+        self.target, self.size, self.smooth = target, len(target.position), target.smooth
+        self.rows = int(np.clip(CHUNK_VALUES // self.size, LEAST_ROWS, MOST_ROWS))
+        self.work = 0.0  # values computed so far: a measure of cost that does not vary from run to run
+        self.cost = target.density.program.values_per_run + 10 * self.size + 300
+        swept, self.sweep_cost = None, 0.0
+        if sweep := target.sweep:
+            low, high = (each[self.smooth :] for each in target.count_limits)
+            swept = SweepArrays(
+                sweep.density.arrays, sweep.colours.astype(np.int32), sweep.owners.astype(np.int32), low, high
+            )
+            self.sweep_cost = (
+                4.0 * len(sweep.owners) * (sweep.density.program.values_per_run + 30 * len(low) + 300)
+            )
+        kernel = Kernel(target.density.code, sweep.density.code if sweep else None, self.smooth)
+        with jax.enable_x64():
+            self.fixed = jax.device_put((target.density.arrays, swept))
+            example = self._tuning(
+                Tuned(
+                    Metric(np.ones(self.smooth)),
+                    np.ones(self.size - self.smooth),
+                    np.ones(len(target.inputs[1])),
+                )
+            )
+            self.program = executable(kernel, (self._blank(), np.zeros(5), example, *self.fixed))
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        self.pool = ThreadPoolExecutor(cores, "dsl")
+        self.stopping = False
+
+    def _blank(self) -> Floats:
+        return np.zeros((self.rows, self.size + len(Plan)))
+
+    def _tuning(self, tuned: Tuned) -> Tuning:
+        metric, most = tuned.metric, most_directions(self.smooth)
+        directions, stretch = np.zeros((most, self.smooth)), np.zeros(most)
+        if used := len(metric.variances):
+            directions[:used], stretch[:used] = metric.directions, metric.variances - 1
+        blocks = np.int32(-(-used // BLOCK))
+        return Tuning(
+            metric.scale,
+            directions.reshape(most // BLOCK, BLOCK, -1),
+            stretch.reshape(-1, BLOCK),
+            blocks,
+            tuned.widths,
+            tuned.settings,
+        )
+
+    def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        def precise(item: Item) -> Result:
+            with jax.enable_x64():
+                return task(item)
+
+        try:
+            return list(self.pool.map(precise, items))
+        except BaseException:
+            self.stopping = True
+            raise
+
+    def gradients(self, positions: Floats, tuned: Tuned) -> tuple[Floats, Floats]:
+        """The log density and its gradient at each position."""
+        tuning = self._tuning(tuned)
+
+        def chunk(points: Floats) -> Floats:
+            rows = self._blank()
+            rows[: len(points), : self.size] = points
+            return np.asarray(self.program(rows, np.array([len(points), 0.0, 0, 0, 0]), tuning, *self.fixed))[
+                : len(points)
+            ]
+
+        output = np.concatenate(self.map(chunk, np.array_split(positions, -(-len(positions) // self.rows))))
+        return output[:, self.size + self.smooth + Statistic.LOG_DENSITY], output[
+            :, self.size : self.size + self.smooth
+        ]
+
+    def advance(
+        self, chains: Sequence[Chain], count: int, gains: Any = 0.0, spread: float = 0.5, thin: int = 1
+    ) -> Trace:
+        """Move each chain on by `count * thin` iterations, whose durations vary by ±spread of the mean."""
+        gains = np.broadcast_to(gains, count * thin)
+        results = self.map(lambda chain: self._advance(chain, gains, spread, thin), chains)
+        output, leapfrogs, durations = (np.stack(each) for each in zip(*results, strict=True))
+        self.work += thin * (
+            float(leapfrogs.sum() + leapfrogs.size) * self.cost + leapfrogs.size * self.sweep_cost
+        )
+        return Trace(*np.split(output, [self.size, self.size + self.smooth], axis=-1), leapfrogs, durations)
+
+    def _advance(
+        self, chain: Chain, gains: Floats, spread: float, thin: int
+    ) -> tuple[Floats, Floats, Floats]:
+        tuned, rng, size = chain.tuned, chain.rng, self.size
+        tuning, longest, kept = self._tuning(tuned), math.log(tuned.length), []
+        chain.log_step = min(chain.log_step, longest)
+        for start in range(0, len(gains), self.rows - 1):
+            if self.stopping:
+                raise KeyboardInterrupt
+            count, rows = min(self.rows - 1, len(gains) - start), self._blank()
+            rows[0, :size], plan = chain.position, rows[1 : count + 1, size:]
+            rows[1 : count + 1, : self.smooth] = tuned.metric.momenta(
+                rng.standard_normal((count, self.smooth))
+            )
+            uniform, step = rng.random((4, count)), math.exp(chain.log_step)
+            steps = min(tuned.length / step, tuned.most_leapfrogs) * (1 + spread * (2 * uniform[0] - 1))
+            plan[:, Plan.LEAPFROGS] = leapfrogs = np.maximum(np.floor(steps + uniform[3]), 1)
+            small = uniform[1] < SMALL_STEP_SHARE
+            plan[:, Plan.JITTER] = np.where(
+                small, 0.05 ** (1 - uniform[1] / SMALL_STEP_SHARE), 0.85 + 0.3 * uniform[1]
+            )
+            plan[:, Plan.LOG_UNIFORM] = np.log1p(-uniform[2])
+            plan[:, Plan.GAIN] = np.where(small, 0, gains[start : start + count])
+            control = np.array([count + 1, chain.log_step, longest, tuned.acceptance, rng.integers(2**32)])
+            output = np.asarray(self.program(rows, control, tuning, *self.fixed))[: count + 1]
+            log_steps = output[:, size + self.smooth + Statistic.LOG_STEP]
+            chain.position, chain.log_step = output[-1, :size], float(log_steps[-1])
+            durations = leapfrogs * plan[:, Plan.JITTER] * np.exp(log_steps[:-1])
+            kept.append([each[(-1 - start) % thin :: thin] for each in (output[1:], leapfrogs, durations)])
+        output, leapfrogs, durations = (np.concatenate(each) for each in zip(*kept, strict=True))
+        return output, leapfrogs, durations
+
+
+def retune(chains: Sequence[Chain], **changes: Any) -> None:
+    """Give all the chains the first one's tuning, with these changes."""
+    tuned = replace(chains[0].tuned, **changes)
+    for chain in chains:
+        chain.tuned = tuned

@@ -1,0 +1,121 @@
+"""Compile the sampling program, and keep it in memory and on disk.
+
+No global setting of JAX is touched: precision is switched on for the thread and the call, and XLA's
+options belong to the one compilation.
+"""
+
+import hashlib
+import os
+import platform
+import re
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.extend
+import numpy as np
+from jax.experimental import serialize_executable
+from platformdirs import user_cache_path
+
+from dsl.backend.sampling.protocol import Kernel
+
+CACHE_BYTES = 500_000_000
+KEPT_IN_MEMORY = 32
+# XLA runs these through its runtime, so a loop that has one cannot be a single kernel.
+NEEDS_RUNTIME = re.compile(r"stablehlo\.(custom_call|sort|fft|cholesky|triangular_solve)\b")
+QUICK_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
+
+_in_memory: dict[str, Any] = {}
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("DSL_CACHE_DIR") or user_cache_path("dsl")) / "programs"
+
+
+def executable(kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
+    """The compiled program for this code and these shapes. Call it with 64-bit precision switched on."""
+    leaves, structure = jax.tree.flatten((arguments, {}))
+    description = repr((kernel, [(each.shape, each.dtype.name) for each in leaves], _environment()))
+    key = hashlib.sha256(description.encode()).hexdigest()
+    if key not in _in_memory:
+        path = None if "@" in repr(kernel) else cache_folder() / key  # a user's own op has no lasting name
+        if not (path and (compiled := _load(path, structure))):
+            compiled = _compile(kernel, arguments)
+            if path:
+                _store(path, compiled)
+        _in_memory[key] = compiled, kernel  # the kernel keeps users' ops, and so their identities, alive
+        for stale in list(_in_memory)[:-KEPT_IN_MEMORY]:
+            _in_memory.pop(stale, None)
+    return _in_memory[key][0]
+
+
+@cache
+def _environment() -> tuple[Any, ...]:
+    """Everything else that the machine code depends on."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    code = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    features = [name for name, present in np._core._multiarray_umath.__cpu_features__.items() if present]  # type: ignore[attr-defined]
+    device = jax.devices()[0]
+    libraries = jax.__version__, device.client.platform_version, version("blackjax")
+    return code, libraries, platform.machine(), features, device.device_kind, os.environ.get("XLA_FLAGS")
+
+
+def _compile(kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
+    from dsl.backend.sampling.kernel import run_chunk
+
+    program = jax.jit(partial(run_chunk, kernel))
+    if jax.default_backend() != "cpu":
+        return program.lower(*arguments).compile()
+    lowered = jax.jit(partial(_as_one_kernel, program)).lower(*arguments)
+    if NEEDS_RUNTIME.search(lowered.as_text()) or os.environ.get("DSL_X_THUNKS"):
+        lowered = program.lower(*arguments)
+    try:
+        return lowered.compile(QUICK_OPTIONS)
+    except jax.errors.JaxRuntimeError:  # options come and go between XLA's releases
+        return lowered.compile()
+
+
+def _as_one_kernel(program: Callable[..., Any], *arguments: Any) -> Any:
+    """Mark the whole loop as XLA marks small ones, so that it runs with no dispatch between its operations."""
+    from jax.experimental.xla_metadata import set_xla_metadata
+
+    traced = program.trace(*arguments).jaxpr  # type: ignore[attr-defined]
+    call = jax.jit(jax.extend.core.jaxpr_as_fun(traced))
+    with set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):
+        return call(*jax.tree.leaves(arguments))[0]
+
+
+def _load(path: Path, structure: Any) -> Any:
+    """None if the entry is absent or damaged."""
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    if hashlib.sha256(content[32:]).digest() != content[:32]:
+        return None
+    with suppress(OSError):
+        path.touch()
+    return serialize_executable.deserialize_and_load(
+        content[32:], structure, jax.tree.structure(0), execution_devices=jax.devices()[:1]
+    )
+
+
+def _store(path: Path, compiled: Any) -> None:
+    """Write atomically, then drop the least recently used entries. An unwritable cache only costs time."""
+    content = serialize_executable.serialize(compiled)[0]
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(hashlib.sha256(content).digest() + content)
+        os.replace(file.name, path)
+        total = 0
+        for status, entry in sorted(
+            ((each.stat(), each) for each in path.parent.iterdir()), key=lambda pair: -pair[0].st_mtime
+        ):
+            if (total := total + status.st_size) > CACHE_BYTES:
+                entry.unlink()

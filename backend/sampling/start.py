@@ -1,0 +1,150 @@
+"""Find points of positive density without help, even where nearly all of the prior has none."""
+
+import numpy as np
+
+from dsl.backend.binding.checks import describe_row
+from dsl.backend.binding.factors import Constraint, Factor
+from dsl.backend.graph.cone import Cone
+from dsl.backend.graph.program import BATCH_VALUES, Program
+from dsl.backend.graph.store import Floats, Mask
+from dsl.backend.posterior.target import Target, joined
+from dsl.grammar.errors import Error
+
+CANDIDATES = 16
+MOST_REPAIRS, PATIENCE = 1500, 25
+MOST_INVERSIONS = 200
+
+
+class NoStart(Error):
+    """No values were found under which the data are possible."""
+
+
+def first_settings(target: Target, given: Floats | None = None) -> Floats:
+    count = len(target.standardised)
+    return np.concatenate([np.ones(count), np.zeros(count), np.empty(0) if given is None else given])
+
+
+def find_starts(target: Target, settings: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """The best of a few random points each, or else the nearest to possible, repaired."""
+    each = _affordable(target, CANDIDATES * count) // count + 1
+    points = _random_points(target, rng, rng.choice([0.3, 0.7, 1.5], count * each))
+    faults, values = (array.reshape(count, each) for array in _score(target, settings, points)[1:])
+    best = np.lexsort((-values, faults))[:, 0] + np.arange(count) * each
+    starts = points[best]
+    for place in np.flatnonzero(faults.ravel()[best]):
+        starts[place] = repair(target, settings, starts[place], rng)
+    return starts
+
+
+def _affordable(target: Target, wanted: int) -> int:
+    return int(np.clip(BATCH_VALUES // max(1, target.density.program.values_per_run), 4, wanted))
+
+
+def _random_points(target: Target, rng: np.random.Generator, scales: Floats) -> Floats:
+    low, high = target.count_limits
+    points = rng.standard_normal((len(scales), len(low))) * scales[:, None]
+    if (bounded := np.isfinite(low)).any():
+        reach = np.minimum(np.exp(np.minimum(3 * scales, 25))[:, None], (high - low)[bounded])
+        reach = np.where(
+            rng.random(reach.shape) < 0.5, reach, np.where(np.isfinite(high), high - low, 1)[bounded]
+        )
+        points[:, bounded] = low[bounded] + rng.random(reach.shape) * reach
+    return points
+
+
+def _score(target: Target, settings: Floats, points: Floats) -> tuple[Mask, np.ndarray, Floats]:
+    """Each point's impossible terms, their number, and the sum of the others."""
+    terms = target.density.evaluate(target.arguments(points, settings))
+    faulty = ~np.isfinite(terms)
+    with np.errstate(over="ignore"):
+        return faulty, faulty.sum(axis=1), np.where(faulty, 0, terms).sum(axis=1)
+
+
+def repair(target: Target, settings: Floats, point: Floats, rng: np.random.Generator) -> Floats:
+    """A local search that redraws only coordinates which some impossible term depends on."""
+    graph, cells = target.graph, target.density.cells
+    cone, count, idle = Cone(graph, [cells]), _affordable(target, 64), 0
+    faulty = _score(target, settings, point[None])[0][0]
+    for _ in range(MOST_REPAIRS):
+        if not faulty.any():
+            return point
+        blamed = cone.ancestors(graph.mask(cells[faulty]))[target.position]
+        reach = 1 + min(idle, 4 * PATIENCE) / PATIENCE  # search further afield, the longer nothing is gained
+        share = np.exp(rng.uniform(-np.log(blamed.sum() + 1), 0, (count, 1)))
+        fresh = _random_points(target, rng, np.exp(rng.uniform(-1, 1.5 * reach, count)))
+        # Many walls are passed by moving all the blamed coordinates the same way.
+        fresh[::4] = np.where(np.isfinite(target.count_limits[0]), fresh[::4], point + fresh[::4, :1])
+        mutants = np.where(blamed & (rng.random(fresh.shape) < 2 * share), fresh, point)
+        terms, faults, values = _score(target, settings, mutants)
+        moved = (mutants != point).any(axis=1)
+        best = np.lexsort((-values, faults, ~moved))[0]
+        idle = 0 if faults[best] < faulty.sum() else idle + 1
+        if faults[best] <= faulty.sum() or idle % PATIENCE == 0:
+            point, faulty = mutants[best], terms[best]
+        if idle > 12 * PATIENCE:
+            break
+    if faulty.any():
+        raise no_start(target, settings, point)
+    return point
+
+
+def no_start(target: Target, settings: Floats, point: Floats) -> NoStart:
+    """Name a statement that is impossible at the best point found."""
+    model, graph = target.model, target.model.graph.fork()
+    values = target.values(point[None], settings)[0]
+    given = settings[None, len(settings) - len(target.given) :]
+    hint = "Check that the priors allow these data, or pass starting values as `inits`."
+    summed = Cone(graph, target.stated_roles.roots, [target.unknowns]).descendants(
+        graph.mask(target.summation.cells)
+    )
+    sources: list[Factor | Constraint] = [
+        *target.stated_roles.observed,
+        *target.stated_roles.sampled,
+        *model.constraints,
+    ]
+    for source in sources:
+        density = source.log_density(graph).ids
+        (terms,) = Program(graph, [density], [target.kept, target.given, target.summation.cells]).evaluate(
+            1, [values, given, target.summation.low[None]]
+        )
+        faulty = ~np.isfinite(terms[0])
+        if isinstance(source, Constraint) and faulty.any():
+            return NoStart("no values were found that meet this constraint", source.span, hint)
+        if (
+            isinstance(source, Factor)
+            and (faulty & ~source.rows_with(summed, source.x, *source.parents)).any()
+        ):
+            return NoStart(
+                f"no values were found that make this possible: {describe_row(model, source, int(faulty.argmax()))}",
+                source.span,
+                hint,
+            )
+    names = model.listed(target.summation.cells)
+    span = model.factor_of(target.summation.cells[0]).span if names else None
+    return NoStart(f"no values{names and ' of '}{names} were found that make the data possible", span, hint)
+
+
+def position_from(target: Target, settings: Floats, values: Floats, point: Floats) -> Floats:
+    """The position at which the unknowns have these values, by cell. Where one is NaN, `point` stands."""
+    program, point = target.inverse(values), point.copy()
+    places, count = (
+        target.place[joined([each.coordinates for each in target.coordinates.blocks])],
+        len(target.standardised),
+    )
+    for _ in range(MOST_INVERSIONS):  # each pass settles one more level of the hierarchy
+        wanted = np.empty(len(point))
+        wanted[places] = target.evaluate(program, point[None], settings)[0][0]
+        _, location, precision = (each[0] for each in target.evaluate(target.priors, point[None], settings))
+        wanted[target.standardised] = standardise(
+            wanted[target.standardised], location, precision, settings[:count], settings[count : 2 * count]
+        )
+        wanted = np.where(np.isfinite(wanted), wanted, point)
+        if np.allclose(wanted, point, rtol=1e-12, atol=1e-12):
+            break
+        point = wanted
+    return point
+
+
+def standardise(free: Floats, location: Floats, precision: Floats, weight: Floats, pull: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        return (precision * (free - location) + weight * free - pull) / np.sqrt(precision + weight)

@@ -1,0 +1,3 @@
+from dsl.cli import app
+
+app(prog_name="dsl")

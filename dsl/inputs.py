@@ -1,0 +1,93 @@
+"""Turn the arguments that users pass into a parsed model, data and starting values."""
+
+import os
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from dsl.backend.binding.expressions import with_rank
+from dsl.backend.binding.factors import BoundModel
+from dsl.backend.graph.store import UNDEFINED, Floats
+from dsl.grammar import ir
+from dsl.grammar.data import DataFile, load
+from dsl.grammar.errors import Error, suggestion
+from dsl.grammar.files import read_text, with_line_feeds
+from dsl.grammar.parser import parse
+
+LIBRARY = Path(str(files("dsl.stdlib_models")))
+DIALECTS = {
+    "winbugs": "winbugs",
+    "openbugs": "winbugs",
+    "multibugs": "winbugs",
+    "bugs": "winbugs",
+    "jags": "jags",
+}
+
+
+def dialect_named(name: str | None) -> ir.Dialect | None:
+    if name is not None and str(name).lower() not in DIALECTS:
+        raise Error(f"the dialect must be 'winbugs' or 'jags', not {name!r}")
+    return None if name is None else cast(ir.Dialect, DIALECTS[name.lower()])
+
+
+def located(path: str | os.PathLike[str], suffix: str) -> Path:
+    """The path itself, unless it is a bare name that only the standard library has."""
+    path = Path(path)
+    shipped = LIBRARY / (path.name if path.suffix else path.name + suffix)
+    return shipped if len(path.parts) == 1 and not os.path.exists(path) and os.path.isfile(shipped) else path
+
+
+def read_model(model: Any) -> ir.Program:
+    if isinstance(model, str) and ("{" in model or "\n" in model) and not os.path.isfile(model):
+        return parse(with_line_feeds(model))
+    if not isinstance(model, str | os.PathLike):
+        raise Error(f"a model is a path, model text or a compiled model, not {type(model).__name__}")
+    path = located(model, ".bug")
+    return parse(read_text(path), os.fspath(model))
+
+
+def read_given(data: Any, dialect: ir.Dialect | None) -> DataFile:
+    def found(each: Any) -> Any:
+        return located(each, ".json") if isinstance(each, str | os.PathLike) else each
+
+    return load([found(each) for each in data] if isinstance(data, list | tuple) else found(data), dialect)
+
+
+def read_data(path: Any, *, dialect: str | None = None) -> dict[str, np.ndarray]:
+    """The arrays in a data file of any supported format, or in several. NaN stands for NA."""
+    return dict(read_given(path, dialect_named(dialect)).values)
+
+
+def values_by_cell(model: BoundModel, values: DataFile, strict: bool) -> Floats:
+    """Spread named arrays over the graph's cells. Unless strict, names that the model lacks are skipped."""
+    cells = np.full(model.graph.size, np.nan)
+    unknown = model.graph.mask(model.unknowns)
+    stochastic = {each.statement.target.name for each in model.factors}
+    for name, reason in values.unusable.items():
+        if name in stochastic:
+            raise Error(reason)
+    for name, array in values.values.items():
+        if strict and name not in model.variables and name not in model.data.values:
+            raise Error(f"the model has no node called {name}", hint=suggestion(name, model.defined))
+        if name not in stochastic:
+            continue
+        ids, fitted = model.variables[name], with_rank(array, model.variables[name].ndim)
+        if (
+            fitted is not None
+            and fitted.shape != ids.shape
+            and all(np.greater_equal(fitted.shape, ids.shape))
+            and not strict
+        ):
+            fitted = fitted[tuple(map(slice, ids.shape))]  # padding beyond what the model defines
+        if fitted is None or fitted.shape != ids.shape:
+            raise Error(f"{name} has size {array.shape} in {values.name}, but size {ids.shape} in the model")
+        given = unknown[ids] & (ids != UNDEFINED) & ~np.isnan(fitted)
+        cells[ids[given]] = fitted[given]
+    return cells
+
+
+def read_inits(model: BoundModel, inits: Any, chains: int) -> list[Floats]:
+    sets = [] if inits is None else list(inits) if isinstance(inits, list | tuple) else [inits]
+    return [values_by_cell(model, load(each, model.dialect), strict=False) for each in sets[:chains]]

@@ -1,0 +1,115 @@
+"""A model bound to its data, ready to be evaluated, explained or sampled."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dsl.backend.binding import bind
+from dsl.backend.draws import Draws
+from dsl.backend.graph.program import Program
+from dsl.backend.joint import log_joint
+from dsl.backend.posterior.roles import assign_roles
+from dsl.backend.posterior.target import Target
+from dsl.backend.sampling.cut import split_at_cuts
+from dsl.backend.sampling.start import find_starts, first_settings
+from dsl.explanation import explain
+from dsl.grammar import ir
+from dsl.grammar.data import DataFile, load
+from dsl.grammar.errors import Error
+from dsl.inputs import dialect_named, read_given, read_model, values_by_cell
+
+
+class Model:
+    """Made by `dsl.compile`. Sampling it with new data of the same shape reuses its compiled program."""
+
+    def __init__(
+        self,
+        text: ir.Program,
+        data: DataFile,
+        dialect: ir.Dialect | None,
+        *,
+        reusable: bool = True,
+        seed: int = 0,
+    ) -> None:
+        self._text, self._reusable = text, reusable
+        self.bound = bind(text, data, dialect, seed)
+        self.roles = assign_roles(self.bound)
+
+    @property
+    def dialect(self) -> ir.Dialect | None:
+        """None if the model means the same in both."""
+        return self.bound.dialect
+
+    @property
+    def program(self) -> ir.Program:
+        return self.bound.program
+
+    @cached_property
+    def targets(self) -> list[Target]:
+        """What is sampled: one density, unless `cut` splits the model into stages."""
+        stages = split_at_cuts(self.bound, self.roles)
+        return [Target(self.bound, roles, not self._reusable, given=given) for roles, given in stages]
+
+    def with_data(self, data: Any) -> "Model":
+        """The same model with some or all of its data replaced."""
+        old, new = self.bound.supplied, read_given(data, self.dialect)
+        kept = old.values.keys() - new.values.keys() - new.unusable.keys()
+        values = {name: old.values[name] for name in kept} | new.values
+        labels = {name: each for name, each in old.labels.items() if name in kept} | new.labels
+        return Model(self._text, DataFile(values, new.dialect, labels, new.unusable, new.name), self.dialect)
+
+    @cached_property
+    def _joint(self) -> Program:
+        return Program(self.bound.graph, [log_joint(self.bound)], [self.bound.unknowns])
+
+    def log_density(self, values: Mapping[str, Any]) -> float:
+        """The joint log density at a value of every unknown, in BUGS's terms and with its constants."""
+        unknowns = self.bound.unknowns
+        given = values_by_cell(self.bound, load(values), strict=True)[unknowns]
+        if np.isnan(given).any():
+            raise Error(f"log_density needs a value for {self.bound.listed(unknowns[np.isnan(given)])}")
+        counts = self.bound.graph.mask(
+            *(each.x for each in self.bound.factors if each.distribution.discrete)
+        )[unknowns]
+        if (given != np.floor(given))[counts].any():
+            return -np.inf
+        density = float(self._joint.evaluate(1, [given[None]])[0][0])
+        return -np.inf if np.isnan(density) else density
+
+    def initial_values(self, seed: int | None = None) -> dict[str, np.ndarray]:
+        """A value for every unknown at which the density is positive; NaN at the other elements."""
+        seeds, draws = np.random.SeedSequence(seed), Draws(self.bound, (1, 1))
+        for target in self.targets:
+            settings = first_settings(target, draws[target.given][0, 0])
+            position = find_starts(target, settings, 1, np.random.default_rng(seeds.spawn(1)[0]))
+            draws.add_positions(
+                target, position, settings, target.values(position, settings)[0], seeds.spawn(1)[0]
+            )
+        draws.add_forward(self.roles, seeds.spawn(1)[0])
+        unknown = self.bound.graph.mask(self.bound.unknowns)
+        names = dict.fromkeys(each.statement.target.name for each in self.bound.factors if not each.observed)
+        variables = {name: self.bound.variables[name] for name in names}
+        return {name: np.where(unknown[ids], draws[ids][0, 0], np.nan) for name, ids in variables.items()}
+
+    def explain(self) -> str:
+        """What was summed out, reparameterised or drawn forwards, and which sampler has what."""
+        return explain(self.bound, self.roles, self.targets)
+
+    def __repr__(self) -> str:
+        return f"<dsl.Model {self.program.source.name}: {len(self.bound.unknowns)} unknowns>"
+
+
+def compile(model: Any, data: Any = None, *, dialect: str | None = None) -> Model:
+    """Read a model (a path, model text or a name in the standard library) and bind it to its data."""
+    return prepare(model, data, dialect, reusable=True, seed=0)
+
+
+def prepare(model: Any, data: Any, dialect: str | None, reusable: bool, seed: int) -> Model:
+    chosen = dialect_named(dialect)
+    if not isinstance(model, Model):
+        return Model(read_model(model), read_given(data, chosen), chosen, reusable=reusable, seed=seed)
+    if chosen and chosen != model.dialect:
+        model = Model(model._text, model.bound.supplied, chosen)
+    return model if data is None else model.with_data(data)

@@ -1,0 +1,30 @@
+"""A progress bar that appears only once a run has proved long."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+QUIET_SECONDS = 2.0
+
+
+@contextmanager
+def progress_bar(enabled: bool) -> Iterator[Callable[[str, int, int], None]]:
+    """Yields `report(phase, done, total)`, where a total of 0 is an unknown one."""
+    started = time.monotonic()
+    bar: Any = None
+
+    def report(phase: str, done: int, total: int) -> None:
+        nonlocal bar
+        if not enabled or time.monotonic() - started < QUIET_SECONDS:
+            return
+        if bar is None:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
+            bar.add_task(phase)
+        bar.update(bar.task_ids[0], description=phase, completed=done, total=total or None)
+
+    with ExitStack() as stack:
+        yield report
