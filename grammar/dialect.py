@@ -40,6 +40,12 @@ def evidence(program: ir.Program) -> tuple[Span | None, Span | None]:
     return winbugs, jags
 
 
+def indicated(program: ir.Program) -> ir.Dialect | None:
+    """The dialect that the text points to, if it points to just one."""
+    winbugs, jags = evidence(program)
+    return None if bool(winbugs) == bool(jags) else "winbugs" if winbugs else "jags"
+
+
 def reading(program: ir.Program, dialect: ir.Dialect) -> ir.Program:
     """The program as one dialect understands it, in a form that means the same in both.
 

@@ -24,7 +24,9 @@ R_DUMP = re.compile(r"(\s|#.*)*+[\"'`]?[\w.]+[\"'`]?\s*(<-|=)")
 LIKE_DATA = re.compile(r"\blist\s*\(|^[ \t]*[\w.]+\[ *[],]|^[\"'`]?[\w.]+[\"'`]? *<-", re.MULTILINE)
 
 
-def gather(paths: FilePath | Iterable[FilePath], dialect: ir.Dialect | None = None) -> Project:
+def gather(
+    paths: FilePath | Iterable[FilePath], dialect: ir.Dialect | None = None, *, needs_data: bool = True
+) -> Project:
     """The one model in some files and folders, with its data, starting values and settings."""
     named = [Path(each).expanduser() for each in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     files = {path.resolve(): _read(path, dialect) for path in named if not path.is_dir()}
@@ -49,7 +51,10 @@ def gather(paths: FilePath | Iterable[FilePath], dialect: ir.Dialect | None = No
             else:
                 _report_missing(reference, runs[0].parent, script.notes)
         sources = [*others.values(), *followed]
-    return _join(sources, " and ".join(map(str, named)) or "the sources", dialect)
+    project = _join(sources, " and ".join(map(str, named)) or "the sources", dialect)
+    if project.lacking and needs_data:
+        raise project.lacking
+    return project
 
 
 def _read(path: Path, dialect: ir.Dialect | None) -> Findings:
@@ -153,11 +158,11 @@ def _join(sources: list[Findings], where: str, dialect: ir.Dialect | None) -> Pr
     data = [file for found in sources for file in found.data]
     inits = [file for found in sources for file in found.inits]
     sort_values(program, [each for found in sources for each in found.unsorted], data, inits, notes)
-    _require_computed(program, sources, data)
+    lacking = _lacking(program, sources, data)
     settings = next((found.settings for found in sources if found.settings), Settings())
     settings = replace(settings, monitors=_known_monitors(program, settings.monitors, notes))
     dialect = dialect or next((found.dialect for found in sources if found.dialect and found.models), None)
-    return Project(program, tuple(data), tuple(inits), settings, dialect, tuple(notes))
+    return Project(program, tuple(data), tuple(inits), settings, dialect, tuple(notes), lacking)
 
 
 def _only_model(models: list[Source], where: str) -> ir.Program:
@@ -178,18 +183,19 @@ def _only_model(models: list[Source], where: str) -> ir.Program:
     return programs[0]
 
 
-def _require_computed(program: ir.Program, sources: list[Findings], data: list[DataFile]) -> None:
+def _lacking(program: ir.Program, sources: list[Findings], data: list[DataFile]) -> Error | None:
     """Without its data an observed node would pass for an unknown, and the prior for the posterior."""
     supplied = {name for file in data for name in file.values}
     needed = ir.names(*ir.expressions(program)) - supplied
     for found in sources:
         missing = [name for name in found.computed if name in needed or not (name or supplied)]
         if missing:
-            raise Error(
+            return Error(
                 f"only running this R file would give {', '.join(missing) or 'the data'}",
                 found.computed[missing[0]],
                 'In R, save the list of data with dput(the_list, "data.txt"), and name that file as well.',
             )
+    return None
 
 
 def _known_monitors(program: ir.Program, monitors: list[str], notes: list[Note]) -> list[str]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from dsl.grammar.data import DataFile
-from dsl.grammar.errors import Source, Span
+from dsl.grammar.errors import Error, Source, Span
 from dsl.grammar.ir import Dialect, Program
 
 Role = Literal["data", "inits"]
@@ -35,16 +35,6 @@ class Settings:
     updates: int | None = None
     thin: int | None = None
     monitors: list[str] = field(default_factory=list)
-
-    def sample_options(self) -> dict[str, int | list[str]]:
-        """The settings that carry over, as keywords of `dsl.sample`."""
-        options: dict[str, int | list[str] | None] = {
-            "chains": self.chains,
-            "warmup": self.burn_in if (self.burn_in or 0) >= LEAST_WARMUP else None,
-            "thin": self.thin if self.thin != 1 else None,
-            "monitor": self.monitors,
-        }
-        return {name: value for name, value in options.items() if value}
 
 
 @dataclass(frozen=True)
@@ -91,6 +81,18 @@ class Project:
     settings: Settings
     dialect: Dialect | None
     notes: tuple[Note, ...]
+    lacking: Error | None = None  # why the data are known to be incomplete
+
+    def sample_options(self) -> dict[str, int | list[str]]:
+        """The settings that carry over, as keywords of `dsl.sample`."""
+        settings = self.settings
+        options: dict[str, int | list[str] | None] = {
+            "chains": settings.chains,
+            "warmup": settings.burn_in if (settings.burn_in or 0) >= LEAST_WARMUP else None,
+            "thin": settings.thin if settings.thin != 1 else None,
+            "monitor": settings.monitors,
+        }
+        return {name: value for name, value in options.items() if value}
 
 
 def excerpt(source: Source, start: int, end: int) -> Source:

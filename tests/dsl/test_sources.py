@@ -229,5 +229,7 @@ def test_a_model_that_r_pastes_together_is_refused(write):
         gather(write({"fit.R": code}))
 
 
-def test_a_short_burn_in_is_no_warm_up():
-    assert Settings(1, 1, 999, 1, ["a"]).sample_options() == {"chains": 1, "monitor": ["a"]}
+def test_a_short_burn_in_is_no_warm_up(write):
+    script = "check('m.txt')\ncompile(1)\nupdate(1)\nset(mu)\nupdate(999)"
+    project = gather(write({"s.txt": script, "m.txt": MODEL}))
+    assert project.sample_options() == {"chains": 1, "monitor": ["mu"]}
