@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from dsl.inputs import read_data as read_data
     from dsl.model import Model as Model
     from dsl.model import compile as compile
+    from dsl.priors.editing import with_priors as with_priors
+    from dsl.priors.simulation import Simulation as Simulation
+    from dsl.priors.simulation import simulate as simulate
     from dsl.sampling import sample as sample
     from dsl.verdict import SamplingWarning as SamplingWarning
 
@@ -20,12 +23,15 @@ _HOMES = {
     "Fit": "fit",
     "Model": "model",
     "SamplingWarning": "verdict",
+    "Simulation": "priors.simulation",
     "compile": "model",
     "convert": "conversion",
     "read_data": "inputs",
     "register_distribution": "backend.distributions.custom",
     "register_function": "backend.functions.custom",
     "sample": "sampling",
+    "simulate": "priors.simulation",
+    "with_priors": "priors.editing",
 }
 __all__ = list(_HOMES)
 

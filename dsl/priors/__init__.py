@@ -1,0 +1,1 @@
+"""Tools to build priors, to see what they predict, and to learn how much they matter."""
