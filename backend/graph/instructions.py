@@ -36,19 +36,24 @@ class Machine:
         full = (*self.batch, *shape)
         return array if np.shape(array) == full else self.xp.broadcast_to(array, full)
 
-    def call(self, op: Op, args: list[Any], shape: Shape) -> Any:
+    def call(self, op: Op, args: list[Any], shape: Shape, axis: int = -1) -> Any:
         if op.random:
             return op.apply(self.rng, (*self.batch, *shape), *args)
-        result = _with_partials(op, self.xp)(*args) if self.xp.traced else op.apply(self.xp, *args)
-        return self.expanded(result, shape)
+        if not self.xp.traced:
+            return self.expanded(op.apply(self.xp, *args, **({"axis": axis} if op.folds else {})), shape)
+        if not op.ranks:
+            args = [each if isinstance(each, np.ndarray) else self.xp.spread(each, shape) for each in args]
+        return self.expanded(_with_partials(op, self.xp, axis)(*args), shape)
 
 
 @cache
-def _with_partials(op: Op, xp: Any) -> Any:
+def _with_partials(op: Op, xp: Any, axis: int) -> Any:
     import jax
 
+    options = {"axis": axis} if op.folds else {}
+
     def function(*args: Any) -> Any:
-        return op.apply(xp, *args)
+        return op.apply(xp, *args, **options)
 
     if op.jumps:
         return lambda *args: function(*map(jax.lax.stop_gradient, args))
@@ -58,9 +63,9 @@ def _with_partials(op: Op, xp: Any) -> Any:
     def tangent(args: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
         result, terms = function(*args), []
         ranks = op.ranks or (0,) * len(args)
-        for slope, change, rank in zip(partials(xp, *args), tangents, ranks, strict=True):
+        for slope, change, rank in zip(partials(xp, *args, **options), tangents, ranks, strict=True):
             if slope is not None and not isinstance(change, jax.custom_derivatives.SymbolicZero):
-                terms.append((slope * change).sum(axis=tuple(range(-rank, 0))) if rank else slope * change)
+                terms.append((slope * change).sum(axis=tuple(range(axis + 1 - rank, axis + 1))) if rank else slope * change)
         return result, xp.broadcast_to(sum(terms[1:], terms[0]) if terms else 0.0, result.shape)
 
     wrapped = jax.custom_jvp(function)
@@ -129,9 +134,10 @@ class Step:
     op: Op
     shape: Shape
     args: tuple[Argument, ...]
+    axis: int = -1  # where a fold finds the axis that it reduces
 
     def run(self, machine: Machine) -> None:
-        machine.slots[self.slot] = machine.call(self.op, [arg.run(machine) for arg in self.args], self.shape)
+        machine.slots[self.slot] = machine.call(self.op, [arg.run(machine) for arg in self.args], self.shape, self.axis)
 
 
 @dataclass(frozen=True)

@@ -29,4 +29,4 @@ class Namespace:
 
 
 NUMPY = Namespace("numpy", "scipy.special")
-JAX = Namespace("jax.numpy", "jax.scipy.special")
+JAX = Namespace("dsl.backend.graph.fast_math", "jax.numpy", "jax.scipy.special")

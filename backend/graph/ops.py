@@ -6,6 +6,7 @@ from typing import Any
 from dsl.backend.graph.store import Op
 from dsl.backend.numerics import gamma, normal
 
+LOWEST = -1e300
 POSITIVE, UNIT = (0.0, math.inf), (0.0, 1.0)
 
 
@@ -32,20 +33,24 @@ def _ilogit_slope(xp: Any, x: Any) -> tuple[Any]:
     return (p * (1 - p),)
 
 
-def _shifted_exp(xp: Any, x: Any) -> tuple[Any, Any]:
-    x = xp.where(x == x, x, -math.inf)  # a state whose parameters are invalid has no mass
-    top = xp.maximum(x.max(axis=-1, keepdims=True), -1e300)
-    return xp.exp(x - top), top[..., 0]
+def _sum(xp: Any, x: Any, axis: int = -1) -> Any:
+    return xp.sum_over(x, (axis % x.ndim,)) if xp.traced else x.sum(axis=axis)
 
 
-def _logsumexp(xp: Any, x: Any) -> Any:
-    weights, top = _shifted_exp(xp, x)
-    return xp.log(weights.sum(axis=-1)) + top
+def _shifted_exp(xp: Any, x: Any, axis: int) -> tuple[Any, Any]:
+    x = xp.where(x > LOWEST, x, -math.inf)  # NaN too: a state whose parameters are invalid has no mass
+    top = xp.maximum(xp.max_over(x, axis) if xp.traced else x.max(axis=axis), LOWEST)
+    return xp.exp(x - xp.expand_dims(top, axis)), top
 
 
-def _softmax(xp: Any, x: Any) -> tuple[Any]:
-    weights, _ = _shifted_exp(xp, x)
-    return (weights * _reciprocal_if_positive(xp, weights.sum(axis=-1, keepdims=True)),)
+def _logsumexp(xp: Any, x: Any, axis: int = -1) -> Any:
+    weights, top = _shifted_exp(xp, x, axis)
+    return xp.log(_sum(xp, weights, axis)) + top
+
+
+def _softmax(xp: Any, x: Any, axis: int = -1) -> tuple[Any]:
+    weights, _ = _shifted_exp(xp, x, axis)
+    return (weights * xp.expand_dims(_reciprocal_if_positive(xp, _sum(xp, weights, axis)), axis),)
 
 
 def _select(xp: Any, position: Any, options: Any) -> Any:
@@ -61,6 +66,14 @@ def _test(name: str, test: Any) -> Op:
     return Op(name, lambda xp, a, b: xp.where(test(a, b), 1.0, 0.0), jumps=True, range=UNIT)
 
 
+def _multiply(xp: Any, a: Any, b: Any) -> Any:
+    """As in JAGS, zero times infinity is zero. Deviance formulas rely on it; a traced density need not."""
+    product = a * b
+    if xp.traced or not xp.isnan(product).any():
+        return product
+    return xp.where((a == 0) | (b == 0), 0.0, product)
+
+
 def _product_range(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
     corners = [x * y if x and y else 0.0 for x in a for y in b]
     return min(corners), max(corners)
@@ -72,7 +85,7 @@ def _ratio_range(a: tuple[float, float], b: tuple[float, float]) -> tuple[float,
 
 ADD = Op("add", lambda xp, a, b: a + b, spread=lambda a, b: (a[0] + b[0], a[1] + b[1]))
 SUBTRACT = Op("subtract", lambda xp, a, b: a - b, spread=lambda a, b: (a[0] - b[1], a[1] - b[0]))
-MULTIPLY = Op("multiply", lambda xp, a, b: a * b, spread=_product_range)
+MULTIPLY = Op("multiply", _multiply, spread=_product_range)
 DIVIDE = Op("divide", lambda xp, a, b: a / b, spread=_ratio_range)
 NEGATE = Op("negate", lambda xp, x: -x, spread=lambda x: (-x[1], -x[0]))
 SQUARE = Op("square", lambda xp, x: x * x, range=POSITIVE)
@@ -129,7 +142,7 @@ LOG1M_EXP = Op(
 )
 LOG_GAMMA = Op("log_gamma", lambda xp, x: xp.gammaln(x), partials=lambda xp, x: (gamma.digamma(xp, x),))
 
-SUM = Op("sum", lambda xp, x: x.sum(axis=-1), ranks=(1,))
-LOGSUMEXP = Op("logsumexp", _logsumexp, ranks=(1,), partials=_softmax)
+SUM = Op("sum", _sum, ranks=(1,), folds=True)
+LOGSUMEXP = Op("logsumexp", _logsumexp, ranks=(1,), partials=_softmax, folds=True)
 SELECT = Op("select", _select, ranks=(0, 1))  # options[position], from 0; NaN where there is none
 CUT = Op("cut", lambda xp, x: x)

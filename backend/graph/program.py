@@ -15,6 +15,7 @@ from dsl.backend.graph.store import UNDEFINED, Graph, Ids, Shape
 from dsl.grammar.limits import ELEMENTS
 
 CONSTANT = -1  # the slot of a cell whose value is known
+LONG_AXIS = 16
 BATCH_VALUES = 4_000_000  # draws are evaluated in batches of about this many intermediate values
 
 
@@ -33,14 +34,20 @@ class Code:
 
 
 class Program:
-    """Computes the outputs from flat arrays of the inputs. An input's own node, if it has one, is not run."""
+    """Computes the outputs from flat arrays of the inputs. An input's own node, if it has one, is not run.
 
-    def __init__(self, graph: Graph, outputs: Sequence[Ids], inputs: Sequence[Ids] = ()) -> None:
+    With `any_order`, each flat output comes as it lies in memory, and `orders` tells how that is.
+    """
+
+    def __init__(self, graph: Graph, outputs: Sequence[Ids], inputs: Sequence[Ids] = (), any_order: bool = False) -> None:
         planner = _Planner(graph, inputs)
         cone = Cone(graph, outputs, inputs)
         steps = tuple(
             planner.scan(stage) if stage.edges else planner.step(*stage.parts) for stage in cone.stages
         )
+        if any_order:
+            self.orders = [np.argsort(planner.position[each], kind="stable") for each in outputs]
+            outputs = [each[order] for each, order in zip(outputs, self.orders, strict=True)]
         self.shapes = [np.shape(each) for each in outputs]
         self.code = Code(steps, tuple(planner.output(graph.resolve(np.asarray(each))) for each in outputs))
         self.arrays = planner.arrays
@@ -90,33 +97,50 @@ class _Planner:
         self.arrays.append(np.array(array, np.int32 if array.dtype.kind == "i" else None, order="C"))
         return len(self.arrays) - 1
 
+    def _address(self, ids: Ids) -> Ids:
+        """A number for each cell that shows its place in memory."""
+        slots = self.slot[ids]
+        return np.where(slots == CONSTANT, ids, self.position[ids] + ((slots.astype(np.intp) + 1) << 40))
+
     def _cuts(self, ids: Ids) -> list[int]:
         """The blocks in which rows of cells repeat, or else those in which they were computed."""
         if len(ids) <= 3 or not ids.size:
             return []
         firsts = ids.reshape(len(ids), -1)[:, 0]
-        slots = self.slot[firsts]
-        cuts = grid_cuts(
-            np.where(slots == CONSTANT, firsts, self.position[firsts] + (slots.astype(np.intp) << 40))
-        )
-        if not cuts and slots[0] != CONSTANT and self.sizes[slots[0]] == ids.size:
+        slot, cuts = self.slot[firsts[0]], grid_cuts(self._address(firsts))
+        if not cuts and slot != CONSTANT and self.sizes[slot] == ids.size:
             width = ids.size // len(ids)
-            return [
-                size // width for size in np.cumprod(self.grids[slots[0]][::-1]).tolist() if size % width == 0
-            ]
+            return [size // width for size in np.cumprod(self.grids[slot][::-1]).tolist() if size % width == 0]
         return cuts
 
+    def _rows_in_layout(self, part: Part) -> Ids:
+        """The part's rows as a grid, with its axes in the order in which they will lie in memory.
+
+        That is the order of an argument that has them all. Else a long axis goes last, to be vectorised.
+        """
+        computed_first = sorted(part.args, key=lambda arg: bool((self.slot[arg.flat[:1]] == CONSTANT).all()))
+        grid = common_grid(len(part.rows), [cut for arg in computed_first for cut in self._cuts(arg)])
+        rows = np.arange(len(part.rows)).reshape(grid)
+        if len(grid) < 2 or part.node.op.random:
+            return rows
+        corners = [0, *(math.prod(grid[axis + 1 :]) for axis in range(len(grid)))]
+        for arg in (each for each in part.args if len(each) > 1 and each.size):
+            cells = arg.reshape(len(arg), -1)[corners, 0]
+            steps = np.abs(self._address(cells[1:]) - self._address(cells[:1]))
+            if (self.slot[cells] != CONSTANT).all() and steps.all() and grid[steps.argmin()] >= min(LONG_AXIS, max(grid)):
+                return rows.transpose(np.argsort(-steps))
+        return np.moveaxis(rows, next((axis for axis, length in enumerate(grid) if length >= LONG_AXIS), int(np.argmax(grid))), -1)
+
     def step(self, part: Part) -> Step:
-        varying_first = sorted(
-            part.args, key=lambda arg: bool(self.slot[arg.flat[:1]].min(initial=0) == CONSTANT)
-        )
-        grid = common_grid(len(part.rows), [cut for arg in varying_first for cut in self._cuts(arg)])
-        args = []
-        for arg in part.args:
-            leading = grid if len(arg) > 1 else (1,) * len(grid)
-            args.append(Argument(self.read(arg.reshape((*leading, *arg.shape[1:]))), arg.shape[1:]))
-        ids, shape = part.ids.ravel(), (*grid, *part.node.event)
-        return Step(self._place(ids, np.arange(ids.size), shape), part.node.op, shape, tuple(args))
+        rows, node = self._rows_in_layout(part), part.node
+        laid_out = [arg[rows] if len(arg) > 1 else arg.reshape((1,) * rows.ndim + arg.shape[1:]) for arg in part.args]
+        ids, shape = part.ids[rows].ravel(), (*rows.shape, *node.event)
+        events, axis = [arg.shape[1:] for arg in part.args], -1
+        if node.op.folds and rows.ndim and events[0][0] > 1 and np.ptp(self._address(laid_out[0].flat[:2])) != 1:
+            laid_out = [np.moveaxis(laid_out[0], -1, 0)]  # its axis is not the last in memory: keep it so
+            events, axis = [laid_out[0].shape], -laid_out[0].ndim
+        args = tuple(Argument(self.read(each), event) for each, event in zip(laid_out, events, strict=True))
+        return Step(self._place(ids, np.arange(ids.size), shape), node.op, shape, args, axis)
 
     def output(self, ids: Ids) -> tuple[Read, Shape]:
         grid = common_grid(ids.size, self._cuts(ids.ravel())) if ids.size else (0,)

@@ -35,6 +35,7 @@ class Op:
     event: Callable[..., Shape] | None = None  # the result's trailing shape from the arguments'
     # partials(xp, *arrays): one derivative of a scalar result per argument, shaped like it, or None for 0
     partials: Callable[..., tuple[Any, ...]] | None = None
+    folds: bool = False  # it reduces one axis, which `apply` and `partials` take as the keyword `axis`
     jumps: bool = False  # discontinuous in its arguments
     range: tuple[float, float] = (-math.inf, math.inf)
     spread: Callable[..., tuple[float, float]] | None = None  # the range, from the arguments' ranges

@@ -18,34 +18,35 @@ class DensityCode:
 
     code: Code
     smooth: int  # the number of outputs that are not walls
+    blocks: tuple[int, ...]  # the position is read in pieces, so that its gradient is joined from pieces
 
     def terms(self, machine: Machine, inputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        values, xp = self.code.run(machine, inputs), machine.xp
+        (position, settings), xp = inputs, machine.xp
+        pieces = xp.split(position, np.cumsum(self.blocks)[:-1], axis=-1) if self.blocks else []
+        values = self.code.run(machine, [*pieces, settings])
         weights = machine.arrays[len(machine.arrays) - self.smooth :]
-        return [xp.where(w != 0, w * each, 0.0) for w, each in zip(weights, values, strict=False)], values[
-            self.smooth :
-        ]
+        terms = [xp.where(w != 0, w * each, 0.0) for w, each in zip(weights, values, strict=False)]
+        return terms, values[self.smooth :]
 
 
 class Density:
-    def __init__(self, graph: Graph, terms: Terms, inputs: list[Ids]) -> None:
-        self.cells = np.concatenate([np.empty(0, np.intp), *terms.cells, *terms.walls])
-        self.weights = np.concatenate(
-            [np.empty(0), *terms.weights, *(np.ones(len(each)) for each in terms.walls)]
-        )
+    def __init__(self, graph: Graph, terms: Terms, blocks: list[Ids], settings: Ids) -> None:
+        outputs = [*terms.cells, *terms.walls]
+        self.program = Program(graph, outputs, [*blocks, settings], any_order=True)
+        weights = [*terms.weights, *(np.ones(len(each)) for each in terms.walls)]
+        outputs, weights = ([each[order] for each, order in zip(arrays, self.program.orders, strict=True)] for arrays in (outputs, weights))
+        self.cells = np.concatenate([np.empty(0, np.intp), *outputs])
+        self.weights = np.concatenate([np.empty(0), *weights])
         self.constant = terms.constant
-        self.program = Program(graph, [*terms.cells, *terms.walls], inputs)
-        self.code = DensityCode(self.program.code, len(terms.cells))
-        grids = (shape for _, shape in self.program.code.outputs)
-        shaped = [
-            w[:1].reshape(()) if (w == w[0]).all() else w.reshape(grid)
-            for w, grid in zip(terms.weights, grids, strict=False)
-        ]
+        self.code = DensityCode(self.program.code, len(terms.cells), tuple(map(len, blocks)))
+        grids = (shape for _, shape in self.program.code.outputs[: len(terms.cells)])
+        shaped = [w[:1].reshape(()) if (w == w[0]).all() else w.reshape(grid) for w, grid in zip(weights, grids, strict=False)]
         self.arrays = [*self.program.arrays, *shaped]
 
     def evaluate(self, inputs: list[Floats]) -> Floats:
         """Every weighted term in NumPy, as (points, terms). The constant is not among them."""
-        count = len(inputs[0])
+        count, ends = len(inputs[0]), np.cumsum(self.code.blocks, dtype=int)
+        inputs = [*np.split(inputs[0], ends, axis=1)[:-1], inputs[1]]
         values = np.concatenate([np.empty((count, 0)), *self.program.evaluate(count, inputs)], axis=1)
         with np.errstate(all="ignore"):
             return np.where(self.weights != 0, values * self.weights, 0.0)

@@ -21,7 +21,7 @@ class Sweep:
     owners: Ids  # (colours, terms): the coordinate that the term depends on, or the number of coordinates
 
 
-def plan_sweep(graph: Graph, terms: Terms, coordinates: Ids, inputs: list[Ids]) -> Sweep:
+def plan_sweep(graph: Graph, terms: Terms, coordinates: Ids, blocks: list[Ids], settings: Ids) -> Sweep:
     cone = Cone(graph, [*terms.cells, *terms.walls])
     affected = cone.descendants(graph.mask(coordinates))
     smooth = [
@@ -30,7 +30,7 @@ def plan_sweep(graph: Graph, terms: Terms, coordinates: Ids, inputs: list[Ids]) 
         if affected[ids].any()
     ]
     walls = [ids[affected[ids]] for ids in terms.walls if affected[ids].any()]
-    density = Density(graph, Terms(0, [ids for ids, _ in smooth], [w for _, w in smooth], walls), inputs)
+    density = Density(graph, Terms(0, [ids for ids, _ in smooth], [w for _, w in smooth], walls), blocks, settings)
     if (pairs := cone.influence(coordinates, ELEMENTS.value)) is None:
         ELEMENTS.check(ELEMENTS.value + 1, "tracking what each discrete node affects")
     assert pairs

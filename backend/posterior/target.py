@@ -103,9 +103,11 @@ class Target:
         self.place[self.position] = np.arange(len(self.position))
         self.standardised = self.place[joined(standardised.coordinates)]
         self.inputs = [self.position, joined([*standardised.weight, *standardised.pull, given_leaves])]
-        self.density = Density(graph, self.terms, self.inputs)
+        starts = np.unique([self.smooth, *(self.place[each.coordinates].min() for each in blocks if each.coordinates.size)])
+        pieces = [each for each in np.split(self.position, starts) if each.size]
+        self.density = Density(graph, self.terms, pieces, self.inputs[1])
         self.sweep = (
-            plan_sweep(graph, self.terms, self.position[self.smooth :], self.inputs)
+            plan_sweep(graph, self.terms, self.position[self.smooth :], pieces, self.inputs[1])
             if self.smooth < len(self.position)
             else None
         )

@@ -28,7 +28,7 @@ CACHE_BYTES = 500_000_000
 KEPT_IN_MEMORY = 32
 # XLA runs these through its runtime, so a loop that has one cannot be a single kernel.
 NEEDS_RUNTIME = re.compile(r"stablehlo\.(custom_call|sort|fft|cholesky|triangular_solve)\b")
-QUICK_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
+OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_experimental_ynn_fusion_type": "", "xla_backend_optimization_level": 1, "xla_disable_hlo_passes": "tree_reduction_rewriter,cpu-parallel-task-assigner"}
 
 _in_memory: dict[str, Any] = {}
 
@@ -75,7 +75,7 @@ def _compile(kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
     if NEEDS_RUNTIME.search(lowered.as_text()) or os.environ.get("DSL_X_THUNKS"):
         lowered = program.lower(*arguments)
     try:
-        return lowered.compile(QUICK_OPTIONS)
+        return lowered.compile(OPTIONS)
     except jax.errors.JaxRuntimeError:  # options come and go between XLA's releases
         return lowered.compile()
 

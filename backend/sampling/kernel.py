@@ -38,7 +38,7 @@ def run_chunk(
     @jax.jit
     def log_density(moving: Array, stepwise: Array) -> Array:
         value = jnp.add(*sums(moving, stepwise))
-        return jnp.where(jnp.isfinite(value), value, -jnp.inf)
+        return lax.optimization_barrier(jnp.where(jnp.isfinite(value), value, -jnp.inf))
 
     @jax.jit
     def gradient(moving: Array, stepwise: Array) -> Array:
