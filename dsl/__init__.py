@@ -7,6 +7,9 @@ if TYPE_CHECKING:
     from dsl.backend.distributions.custom import register_distribution as register_distribution
     from dsl.backend.functions.custom import register_function as register_function
     from dsl.conversion import convert as convert
+    from dsl.evaluation.arguments import EvaluationWarning as EvaluationWarning
+    from dsl.evaluation.bayes_factors import bayes_factor as bayes_factor
+    from dsl.evaluation.evidence import evidence as evidence
     from dsl.fit import Fit as Fit
     from dsl.grammar.errors import Error as Error
     from dsl.inputs import read_data as read_data
@@ -16,16 +19,21 @@ if TYPE_CHECKING:
     from dsl.priors.simulation import Simulation as Simulation
     from dsl.priors.simulation import simulate as simulate
     from dsl.sampling import sample as sample
+    from dsl.saving import load as load
     from dsl.verdict import SamplingWarning as SamplingWarning
 
 _HOMES = {
     "Error": "grammar.errors",
+    "EvaluationWarning": "evaluation.arguments",
     "Fit": "fit",
     "Model": "model",
     "SamplingWarning": "verdict",
     "Simulation": "priors.simulation",
+    "bayes_factor": "evaluation.bayes_factors",
     "compile": "model",
     "convert": "conversion",
+    "evidence": "evaluation.evidence",
+    "load": "saving",
     "read_data": "inputs",
     "register_distribution": "backend.distributions.custom",
     "register_function": "backend.functions.custom",

@@ -1,8 +1,9 @@
-"""The result of sampling: draws by BUGS's names, a summary, and the layout that ArviZ reads."""
+"""The result of sampling: draws by BUGS's names, their summary, and the ways to draw and write them."""
 
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,17 +13,23 @@ from dsl.backend.draws import Draws
 from dsl.backend.graph.store import UNDEFINED, Floats, Ids
 from dsl.backend.joint import deviance
 from dsl.backend.sampling.diagnostics import diagnose, mean_ess
-from dsl.backend.sampling.protocol import Statistic
 from dsl.backend.sampling.run import Run
 from dsl.grammar.errors import Error, suggestion
+from dsl.grammar.files import FilePath
+from dsl.labels import element_labels
 from dsl.model import Model
+from dsl.record import Record
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
+    from dsl.pictures.plots import Plots
+    from dsl.pictures.report import Report
+
 NODE = re.compile(r"\s*([^\s\[\]]+)\s*(?:\[([\d\s,:]*)\])?\s*")
 LARGEST_LISTED = 10_000  # elements of one variable; a larger one is listed only when it is named
+MOST_SHOWN, MOST_DERIVED = 200, 12  # elements of a sampled variable, and of any other, in `main_names`
 QUANTILES = {"2.5%": 0.025, "50%": 0.5, "97.5%": 0.975}
 
 
@@ -31,7 +38,7 @@ class UnknownNode(Error, KeyError):
 
 
 def select(model: Model, key: str) -> tuple[str, Ids, Ids]:
-    """The variable that a name such as `k[4,1:3]` refers to, its cells, and the chosen ones' flat positions."""
+    """The variable that a name such as `k[4,1:3]` means, its cells, and the chosen ones' flat places."""
     bound, found = model.bound, NODE.fullmatch(key) if isinstance(key, str) else None
     name = found[1] if found else str(key)
     if name == "deviance" and name not in bound.variables:
@@ -55,8 +62,17 @@ def select(model: Model, key: str) -> tuple[str, Ids, Ids]:
     return name, cells, np.asarray(places[tuple(index)])
 
 
+def elements(model: Model, key: str) -> dict[str, int]:
+    """Each element's name and cell. Undefined and fixed ones are left out, unless there are no others."""
+    name, cells, places = select(model, key)
+    places, flat = places.ravel(), cells.reshape(-1)
+    varying = ~model.bound.graph.known[flat[places]]
+    places = places[varying if varying.any() else flat[places] != UNDEFINED]
+    return {element_name(name, np.unravel_index(place, cells.shape)): flat[place] for place in places}
+
+
 class Fit:
-    """Made by `dsl.sample`. `fit["alpha"]` is an array of (chain, draw, ...), and `fit["alpha[2]"]` one element."""
+    """Made by `dsl.sample` or `dsl.load`. `fit["a"]` is (chain, draw, ...), and `fit["a[2]"]` one element."""
 
     def __init__(
         self,
@@ -66,14 +82,17 @@ class Fit:
         monitor: Sequence[str] | None,
         seed: int,
         timings: dict[str, float],
+        record: Record | None = None,
     ) -> None:
+        """A loaded fit has a record and no runs."""
         self.model, self.seed, self.timings = model, seed, timings
+        self.record = record or Record.of(runs)
         self._draws, self._runs, self._monitor = draws, runs, monitor
 
     @property
     def converged(self) -> bool:
         """Whether every sampled unknown has R-hat at most 1.01, and bulk and tail ESS of at least 400."""
-        return all(run.converged for run in self._runs)
+        return self.record.converged
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -105,26 +124,30 @@ class Fit:
         small = 0 < sum(map(len, self.model.roles.observed)) <= 10 * LARGEST_LISTED
         return varying + ["deviance"] * (small and "deviance" not in bound.variables)
 
+    @cached_property
+    def main_names(self) -> list[str]:
+        """What is shown by default: the monitored nodes, or else the parameters and small results."""
+        if self._monitor is not None:
+            return self.names
+        sampled = {each.statement.target.name for each in self.model.roles.sampled}
+        sizes = {name: select(self.model, name)[1].size for name in self.names}
+        return [
+            name for name, size in sizes.items() if size <= (MOST_SHOWN if name in sampled else MOST_DERIVED)
+        ]
+
     def __iter__(self) -> Iterator[str]:
         return iter(self.names)
 
     def columns(self, *names: str) -> dict[str, Floats]:
-        """The (chain, draw) array of each element of these nodes, or of the monitored ones.
-
-        Elements that are undefined or fixed are left out, unless they are all that a name has.
-        """
-        found = {}
+        """The (chain, draw) array of each element of these nodes, or of the monitored ones."""
+        found: dict[str, Floats] = {}
         for key in names or self.names:
-            name, cells, places = select(self.model, key)
-            places, flat = places.ravel(), cells.reshape(-1)
-            varying = ~self.model.bound.graph.known[flat[places]]
-            places = places[varying if varying.any() else flat[places] != UNDEFINED]
-            values = np.moveaxis(self._draws[flat[places]], -1, 0)
-            found |= {
-                element_name(name, np.unravel_index(place, cells.shape)): each
-                for place, each in zip(places, values, strict=True)
-            }
+            found |= self._columns_of(elements(self.model, key))
         return found
+
+    def _columns_of(self, cells: dict[str, int]) -> dict[str, Floats]:
+        values = self._draws[np.array(list(cells.values()), np.intp)]
+        return dict(zip(cells, np.moveaxis(values, -1, 0), strict=True))
 
     def summary(self, *names: str) -> "pd.DataFrame":
         """One row for each element of these nodes, or of the monitored ones."""
@@ -138,44 +161,57 @@ class Fit:
             table |= zip(QUANTILES, np.quantile(flat, list(QUANTILES.values()), axis=0), strict=True)
             table["mcse"] = table["sd"] / np.sqrt(mean_ess(draws))
         table |= {name: getattr(diagnostics, name) for name in ("ess_bulk", "ess_tail", "r_hat")}
-        return pd.DataFrame(table, index=pd.Index(list(columns), name="node"))
+        summary = pd.DataFrame(table, index=pd.Index(list(columns), name="node"))
+        if any(labels := element_labels(self.model.bound, columns)):
+            summary.insert(0, "label", labels)
+        return summary
 
     def to_datatree(self) -> "xr.DataTree":
         """The monitored variables in ArviZ's layout, with coordinates that start at 1 as in BUGS."""
         import xarray as xr
 
-        def dataset(arrays: dict[str, np.ndarray], leading: tuple[str, ...]) -> "xr.Dataset":
-            variables = {}
-            for name, array in arrays.items():
-                dims = [*leading, *(f"{name}_dim_{axis}" for axis in range(array.ndim - len(leading)))]
-                coords = {
-                    dim: np.arange(size) + (dim not in leading)
-                    for dim, size in zip(dims, array.shape, strict=True)
-                }
-                variables[f"{name}_" if name in leading else name] = xr.DataArray(array, coords, dims)
-            return xr.Dataset(variables)
+        from dsl.layout import arviz_groups
 
-        bound, run = self.model.bound, self._runs[0]
-        names = dict.fromkeys(select(self.model, key)[0] for key in self.names)
-        observed = {each.statement.target.name for each in self.model.roles.observed}
-        statistics = {
-            "lp": run.statistics[..., Statistic.LOG_DENSITY] + run.target.density.constant,
-            "acceptance_rate": run.statistics[..., Statistic.ACCEPTANCE],
-            "step_size": np.exp(run.statistics[..., Statistic.LOG_STEP]),
-            "n_steps": run.leapfrogs.astype(int),
-            "diverging": run.divergent,
-        }
-        groups = {
-            "posterior": dataset({name: self[name] for name in names}, ("chain", "draw")),
-            "sample_stats": dataset(statistics, ("chain", "draw")),
-            "observed_data": dataset(
-                {name: bound.graph.value[bound.variables[name]] for name in sorted(observed)}, ()
-            ),
-            "constant_data": dataset(
-                {name: each for name, each in bound.data.values.items() if name not in bound.defined}, ()
-            ),
-        }
-        return xr.DataTree.from_dict(groups)
+        return xr.DataTree.from_dict(arviz_groups(self, [select(self.model, key)[0] for key in self.names]))
+
+    def save(self, path: FilePath) -> Path:
+        """Write a NetCDF file that `dsl.load` and ArviZ read."""
+        from dsl.saving import save
+
+        return save(self, path)
+
+    def to_csv(self, path: FilePath) -> Path:
+        """Write the monitored nodes, with a row for each draw."""
+        from dsl.export import write_csv
+
+        return write_csv(self.columns(), path)
+
+    def to_coda(self, stem_or_folder: FilePath) -> list[Path]:
+        """Write the monitored nodes as CODA files, for R."""
+        from dsl.export import write_coda
+
+        return write_coda(self.columns(), stem_or_folder, thin=self.record.thin)
+
+    @property
+    def plot(self) -> "Plots":
+        """`fit.plot.trace()`, `.rank()`, `.density()`, `.forest()`, `.joint()` and `.predictive()`."""
+        from dsl.pictures.plots import Plots
+
+        return Plots(self)
+
+    def report(self, path: FilePath | None = None) -> "Report":
+        """One self-contained page with the model, a verdict, the summary and plots. A path saves it."""
+        from dsl.pictures.report import Report
+
+        report = Report(self)
+        if path is not None:
+            report.save(path)
+        return report
+
+    def _repr_html_(self) -> str | None:
+        from dsl.pictures.report import fit_card
+
+        return fit_card(self)
 
     def __repr__(self) -> str:
         chains, draws = self._draws.shape

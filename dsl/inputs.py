@@ -1,6 +1,8 @@
 """Turn the arguments that users pass into a parsed model, data and starting values."""
 
 import os
+import warnings
+from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, cast
@@ -11,7 +13,7 @@ from dsl.backend.binding.expressions import with_rank
 from dsl.backend.binding.factors import BoundModel
 from dsl.backend.graph.store import UNDEFINED, Floats
 from dsl.grammar import ir
-from dsl.grammar.data import DataFile, load
+from dsl.grammar.data import DataFile, load, merge
 from dsl.grammar.errors import Error, suggestion
 from dsl.grammar.files import read_text, with_line_feeds
 from dsl.grammar.parser import parse
@@ -24,6 +26,17 @@ DIALECTS = {
     "bugs": "winbugs",
     "jags": "jags",
 }
+
+
+@dataclass(frozen=True)
+class Sources:
+    """A model with its data, and how a legacy project ran it."""
+
+    program: ir.Program
+    data: DataFile
+    dialect: ir.Dialect | None
+    inits: tuple[DataFile, ...] = ()
+    options: dict[str, Any] = field(default_factory=dict)  # keywords of `dsl.sample`
 
 
 def dialect_named(name: str | None) -> ir.Dialect | None:
@@ -39,10 +52,15 @@ def located(path: str | os.PathLike[str], suffix: str) -> Path:
     return shipped if len(path.parts) == 1 and not os.path.exists(path) and os.path.isfile(shipped) else path
 
 
+def _is_path(model: Any) -> bool:
+    is_text = isinstance(model, str) and ("{" in model or "\n" in model) and not os.path.exists(model)
+    return isinstance(model, str | os.PathLike) and not is_text
+
+
 def read_model(model: Any) -> ir.Program:
-    if isinstance(model, str) and ("{" in model or "\n" in model) and not os.path.isfile(model):
+    if isinstance(model, str) and not _is_path(model):
         return parse(with_line_feeds(model))
-    if not isinstance(model, str | os.PathLike):
+    if not _is_path(model):
         raise Error(f"a model is a path, model text or a compiled model, not {type(model).__name__}")
     path = located(model, ".bug")
     return parse(read_text(path), os.fspath(model))
@@ -53,6 +71,67 @@ def read_given(data: Any, dialect: ir.Dialect | None) -> DataFile:
         return located(each, ".json") if isinstance(each, str | os.PathLike) else each
 
     return load([found(each) for each in data] if isinstance(data, list | tuple) else found(data), dialect)
+
+
+def overridden(old: DataFile, new: DataFile) -> DataFile:
+    """The new data, and the old ones that have other names."""
+    kept = old.values.keys() - new.values.keys() - new.unusable.keys()
+    values = {name: each for name, each in old.values.items() if name in kept} | new.values
+    labels = {name: each for name, each in old.labels.items() if name in kept} | new.labels
+    unusable = {
+        name: reason for name, reason in old.unusable.items() if name not in new.values
+    } | new.unusable
+    return DataFile(
+        values, new.dialect or old.dialect, labels, unusable, new.name if new.values else old.name
+    )
+
+
+def read_sources(model: Any, data: Any, dialect: str | None) -> Sources:
+    """A plain model, or a legacy project: a document, a script, an R file, a folder or a list of those."""
+    chosen, listed = dialect_named(dialect), isinstance(model, list | tuple)
+    if listed or (_is_path(model) and located(model, ".bug").expanduser().is_dir()):
+        return _read_project(list(model) if listed else [model], data, chosen)
+    try:
+        program = read_model(model)
+    except Error as fault:
+        if not fault.span or not _is_path(model) or not _holds_more_than_a_model(fault.span.source.text):
+            raise
+        return _read_project([model], data, chosen, fault)
+    return Sources(program, read_given(data, chosen), chosen)
+
+
+def _holds_more_than_a_model(text: str) -> bool:
+    from dsl.sources import documents, r_code, scripts
+
+    return bool(
+        documents.MODEL.search(text)
+        or scripts.is_script(text)
+        or r_code.is_r_code(text)
+        or "dsl.sample" in text
+    )
+
+
+def _read_project(
+    paths: list[Any], data: Any, dialect: ir.Dialect | None, fault: Error | None = None
+) -> Sources:
+    """`fault` is what kept the file from being read as a plain model."""
+    from dsl.sources import gather
+
+    if not all(isinstance(each, str | os.PathLike) for each in paths):
+        raise Error("a list in place of a model must hold the paths of a project's files")
+    try:
+        project = gather(paths, dialect)
+    except Error:  # the caller's files may be the very ones that the project lacks
+        given = data if isinstance(data, list | tuple) else [data]
+        if not (files := [each for each in given if isinstance(each, str | os.PathLike)]):
+            raise
+        project = gather([*paths, *files], dialect)
+    if fault and project.notes and not (project.data or project.inits or project.sample_options()):
+        raise fault  # text would be left out of a file that is only a model: a brace is misplaced
+    for note in project.notes:
+        warnings.warn(str(note), stacklevel=4)
+    values = overridden(merge(project.data), read_given(data, project.dialect))
+    return Sources(project.program, values, project.dialect, project.inits, project.sample_options())
 
 
 def read_data(path: Any, *, dialect: str | None = None) -> dict[str, np.ndarray]:

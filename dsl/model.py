@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,7 +18,10 @@ from dsl.explanation import explain
 from dsl.grammar import ir
 from dsl.grammar.data import DataFile, load
 from dsl.grammar.errors import Error
-from dsl.inputs import dialect_named, read_given, read_model, values_by_cell
+from dsl.inputs import Sources, dialect_named, overridden, read_given, read_sources, values_by_cell
+
+if TYPE_CHECKING:
+    from dsl.pictures.graph import GraphicalModel
 
 
 class Model:
@@ -54,11 +57,9 @@ class Model:
 
     def with_data(self, data: Any) -> "Model":
         """The same model with some or all of its data replaced."""
-        old, new = self.bound.supplied, read_given(data, self.dialect)
-        kept = old.values.keys() - new.values.keys() - new.unusable.keys()
-        values = {name: old.values[name] for name in kept} | new.values
-        labels = {name: each for name, each in old.labels.items() if name in kept} | new.labels
-        return Model(self._text, DataFile(values, new.dialect, labels, new.unusable, new.name), self.dialect)
+        return Model(
+            self._text, overridden(self.bound.supplied, read_given(data, self.dialect)), self.dialect
+        )
 
     @cached_property
     def _joint(self) -> Program:
@@ -97,19 +98,31 @@ class Model:
         """What was summed out, reparameterised or drawn forwards, and which sampler has what."""
         return explain(self.bound, self.roles, self.targets)
 
+    def graph(self, *, statements: bool = True) -> "GraphicalModel":
+        """The graphical model, with the statements beside it. `.save(path)` writes SVG, PDF or PNG."""
+        from dsl.pictures.graph import GraphicalModel
+
+        return GraphicalModel(self.program, self.bound, statements)
+
+    def _repr_html_(self) -> str | None:
+        from dsl.pictures.report import model_card
+
+        return model_card(self)
+
     def __repr__(self) -> str:
         return f"<dsl.Model {self.program.source.name}: {len(self.bound.unknowns)} unknowns>"
 
 
 def compile(model: Any, data: Any = None, *, dialect: str | None = None) -> Model:
-    """Read a model (a path, model text or a name in the standard library) and bind it to its data."""
+    """Read a model (a path, model text, a legacy project or a library name) and bind it to its data."""
     return prepare(model, data, dialect, reusable=True, seed=0)
 
 
 def prepare(model: Any, data: Any, dialect: str | None, reusable: bool, seed: int) -> Model:
-    chosen = dialect_named(dialect)
     if not isinstance(model, Model):
-        return Model(read_model(model), read_given(data, chosen), chosen, reusable=reusable, seed=seed)
+        found = model if isinstance(model, Sources) else read_sources(model, data, dialect)
+        return Model(found.program, found.data, found.dialect, reusable=reusable, seed=seed)
+    chosen = dialect_named(dialect)
     if chosen and chosen != model.dialect:
         model = Model(model._text, model.bound.supplied, chosen)
     return model if data is None else model.with_data(data)

@@ -1,18 +1,19 @@
 """`dsl sample`."""
 
+import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from dsl.cli.common import DataPaths, DialectName, ModelPath, Seed
+from dsl.grammar.errors import Error
 
 if TYPE_CHECKING:
     from dsl.fit import Fit
 
 NOT_CONVERGED = 3  # the exit status
-MOST_DERIVED_ELEMENTS = 12  # larger arrays of derived nodes and predictions are shown only if monitored
-MOST_ROWS = 200
+INITS_FILE = re.compile(r"inits|(?<![a-z])init(?![a-z])|\.in$", re.IGNORECASE)
 
 
 def sample(
@@ -23,72 +24,71 @@ def sample(
         list[str] | None,
         typer.Option("--monitor", "-m", help="A node to show and write. Repeat it for more."),
     ] = None,
-    chains: int = 4,
-    warmup: int | None = None,
+    chains: Annotated[int | None, typer.Option(help="By default 4, or a legacy script's number.")] = None,
+    warmup: Annotated[int | None, typer.Option(help="Iterations of tuning before the first draw.")] = None,
     draws: Annotated[int | None, typer.Option(help="Draws a chain. By default, until converged.")] = None,
-    thin: int = 1,
+    thin: Annotated[int | None, typer.Option(help="Keep one draw in this many.")] = None,
     seed: Seed = None,
     dialect: DialectName = None,
     progress: bool = True,
+    netcdf: Annotated[
+        Path | None, typer.Option("--netcdf", "--save", help="Save the fit, for dsl.load and ArviZ.")
+    ] = None,
     csv: Annotated[Path | None, typer.Option(help="Write the draws to this CSV file.")] = None,
     coda: Annotated[
-        Path | None, typer.Option(help="Write CODA files with this stem, or in this folder.")
+        str | None, typer.Option(metavar="PATH", help="Write CODA files with this stem, or in this folder.")
     ] = None,
+    report: Annotated[Path | None, typer.Option(help="Write a report to this HTML file.")] = None,
 ) -> None:
     """Sample a model's posterior and print a summary. Exits with 3 if the chains have not converged."""
     import dsl
-    from dsl.export import write_coda, write_csv
+    from dsl.pictures.extra import require
 
+    if report:
+        require("jinja2", "matplotlib")  # before the run, not after it
+    # In `dsl sample model.txt data.txt inits.txt`, starting values must not pass for observations.
+    if starts := [each for each in data or () if INITS_FILE.search(Path(each).name)]:
+        typer.echo(f"Taken as starting values, not as data: {', '.join(starts)}", err=True)
+    chosen: dict[str, Any] = {"chains": chains, "thin": thin}
     fit = dsl.sample(
         model,
-        data,
-        inits=inits,
+        [each for each in data or () if each not in starts] or None,
+        inits=[*starts, *(inits or ())] or None,
         monitor=monitor or None,
-        chains=chains,
         warmup=warmup,
         draws=draws,
-        thin=thin,
         seed=seed,
         dialect=dialect,
         progress=progress,
+        **{name: value for name, value in chosen.items() if value is not None},
     )
-    _print_summary(fit, monitor or _of_most_interest(fit))
-    if csv:
-        write_csv(fit.columns(), csv)
-    if coda:
-        write_coda(fit.columns(), coda, thin=thin)
+    _print_summary(fit)
+    _write_all([(fit.save, netcdf), (fit.to_csv, csv), (fit.to_coda, coda), (fit.report, report)])
     if not fit.converged:
         raise typer.Exit(NOT_CONVERGED)
 
 
-def _of_most_interest(fit: "Fit") -> list[str]:
-    bound = fit.model.bound
-    sampled = {each.statement.target.name for each in fit.model.roles.sampled}
-    sizes = {name: bound.variables[name].size if name in bound.variables else 1 for name in fit.names}
-    return [
-        name
-        for name, size in sizes.items()
-        if size <= (MOST_ROWS if name in sampled else MOST_DERIVED_ELEMENTS)
-    ]
+def _write_all(outputs: list[tuple[Any, Path | str | None]]) -> None:
+    """One bad path does not cost the other files."""
+    faults = []
+    for write, path in outputs:
+        try:
+            if path:
+                write(path)
+        except Error as fault:
+            faults.append(str(fault))
+    if faults:
+        raise Error("\n".join(faults))
 
 
-def _print_summary(fit: "Fit", names: list[str]) -> None:
-    if names:
-        formats = {
-            "ess_bulk": "{:.0f}".format,
-            "ess_tail": "{:.0f}".format,
-            "r_hat": "{:.3f}".format,
-            "mcse": "{:.2g}".format,
-        }
-        typer.echo(
-            fit.summary(*names).to_string(
-                formatters=formats, float_format="{:.4g}".format, na_rep="-", index_names=False
-            )
-        )
-    if hidden := [name for name in fit.names if name not in names]:
+def _print_summary(fit: "Fit") -> None:
+    from dsl.tables import as_text
+
+    if fit.main_names:
+        typer.echo(as_text(fit.summary(*fit.main_names)).to_string(index_names=False))
+    if hidden := [name for name in fit.names if name not in fit.main_names]:
         typer.echo(f"\nNot shown: {', '.join(hidden)}. Ask for a node with --monitor.")
     chains, draws = fit.shape
     verdict = "Converged" if fit.converged else "NOT converged"
-    typer.echo(
-        f"\n{verdict}: {chains} chains of {draws} draws in {sum(fit.timings.values()):.1f} s, with seed {fit.seed}."
-    )
+    seconds = sum(fit.timings.values())
+    typer.echo(f"\n{verdict}: {chains} chains of {draws} draws in {seconds:.1f} s, with seed {fit.seed}.")
