@@ -14,7 +14,8 @@ def _sum(graph: Graph, terms: list[Ids]) -> Ids:
 
 def log_joint(model: BoundModel) -> Ids:
     graph = model.graph
-    terms = [each.log_density(graph).ids for each in (*model.factors, *model.constraints)]
+    terms = [each.log_density(graph).ids for each in model.factors]
+    terms += [each.log_density(graph).ids for each in (*model.constraints, *model.implied)]
     return _sum(graph, [*terms, *(ids for ids, _ in model.potentials)])
 
 
@@ -28,5 +29,5 @@ def deviance(model: BoundModel, roles: Roles) -> Ids:
     ]
     for factor in roles.censored if model.dialect != "jags" else ():
         if any(each.kind != "T" for each in factor.statement.bounds):
-            terms.append(factor.log_mass(graph, factor.censoring).broadcast_to((len(factor),)).ids)
+            terms.append(factor.log_censored_mass(graph).broadcast_to((len(factor),)).ids)
     return (-2 * Cells(graph, _sum(graph, terms))).resolved

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from dsl.backend.binding.binder import Binder
-from dsl.backend.binding.checks import check_fixed_values
+from dsl.backend.binding.checks import check_fixed_values, check_letter_case
 from dsl.backend.binding.cycles import resolve_cycles
 from dsl.backend.binding.factors import BoundModel, Factor, Interval
-from dsl.backend.binding.observable import absorb_intervals
+from dsl.backend.binding.faults import Faults
+from dsl.backend.binding.intervals import absorb_intervals
 from dsl.backend.graph.program import Program
 from dsl.grammar import dialect as dialects
 from dsl.grammar import ir
@@ -20,6 +21,7 @@ CHOOSE = "Pass dialect='winbugs' or dialect='jags' (--dialect on the command lin
 
 def bind(program: ir.Program, data: DataFile, dialect: ir.Dialect | None = None, seed: int = 0) -> BoundModel:
     """Read the model in the given dialect, or the one that the evidence points to, or the only valid one."""
+    check_letter_case(program, data)
     if dialect is None:
         winbugs, jags = dialects.evidence(program)
         dialect = data.dialect if bool(winbugs) == bool(jags) else "winbugs" if winbugs else "jags"
@@ -50,14 +52,10 @@ def _same_structure(first: BoundModel, second: BoundModel) -> bool:
         factors = [
             (each.distribution, bool(each.truncation.ends), each.elements.tobytes()) for each in model.factors
         ]
-        program = Program(
-            model.graph,
-            [
-                *(model.variables[name] for name in model.defined),
-                *(ids for each in model.factors for ids in each.parents),
-            ],
-            [model.unknowns],
-        )
+        outputs = [model.variables[name] for name in model.defined]
+        outputs += [ids for each in model.factors for ids in each.parents]
+        outputs += [ids for each in model.constraints for ids in (each.low, each.high)]
+        program = Program(model.graph, outputs, [model.unknowns])
         return factors, program.code, [each.tobytes() for each in program.arrays]
 
     return summary(first) == summary(second)
@@ -72,17 +70,21 @@ def _bind(program: ir.Program, data: DataFile, dialect: ir.Dialect | None, seed:
 def _bind_block(
     program: ir.Program, block: tuple[ir.Statement, ...], data: DataFile, dialect: ir.Dialect | None
 ) -> BoundModel:
-    model = Binder(program, block, data, dialect).bind()
-    resolve_cycles(model)
-    model.factors = [each for factor in model.factors for each in _read_indicators(model, factor)]
-    check_fixed_values(model)
+    faults = Faults()
+    model = Binder(program, block, data, dialect, faults).bind()
+    if not faults.found:
+        resolve_cycles(model)
+    with faults.collected():
+        model.factors = [_read_indicators(model, factor) for factor in model.factors]
+    check_fixed_values(model, faults)
+    faults.raise_any()
     absorb_intervals(model)
     return model
 
 
 def _run_data_block(block: BoundModel, seed: int) -> DataFile:
     for factor in block.factors:
-        if not factor.observed and (factor.conditional or not factor.draw_arguments(block.graph)[0].apply):
+        if not factor.observed and (factor.conditional or not factor.drawable):
             raise Error(f"{block.element(factor, 0)} cannot be drawn in a data block", factor.span)
     program = Program(block.graph, [block.variables[name] for name in block.defined])
     values = program.evaluate(1, [], np.random.default_rng(seed))
@@ -92,19 +94,32 @@ def _run_data_block(block: BoundModel, seed: int) -> DataFile:
     )
 
 
-def _read_indicators(model: BoundModel, factor: Factor) -> list[Factor]:
+def _unbounded_where_observed(model: BoundModel, factor: Factor) -> Factor:
+    graph, observed = model.graph, model.graph.known[factor.x]
+    if not observed.any():
+        return factor
+    if factor.observed:
+        return replace(factor, censoring=Interval())
+    pairs = zip(factor.censoring, (-np.inf, np.inf), strict=True)
+    ends = (None if end is None else np.where(observed, graph.literals(free), end) for end, free in pairs)
+    return replace(factor, censoring=Interval(*ends))
+
+
+def _read_indicators(model: BoundModel, factor: Factor) -> Factor:
     """Settle what `I(,)` and `C(,)` mean. In JAGS, `I(,)` on fixed parameters is `T(,)`."""
     known, indicators = model.graph.known, [each for each in factor.statement.bounds if each.kind == "I"]
-    ignored = replace(factor, censoring=Interval()) if factor.observed else factor
+    ignored = _unbounded_where_observed(model, factor)
     if not indicators or factor.conditional or not factor.distribution.log_mass or model.dialect == "winbugs":
-        return [ignored]
+        return ignored
     if factor.rows_with(~known, *factor.parameters).any():  # JAGS would refuse it
-        return [ignored]
+        return ignored
     if model.dialect == "jags":
-        return [replace(factor, truncation=factor.censoring, censoring=Interval())]
+        return replace(
+            factor, truncation=factor.censoring.within(factor.truncation, model.graph), censoring=Interval()
+        )
     if factor.rows_with(~known, *factor.censoring.ends).any():
         message = "WinBUGS does not normalise a bound that is an unknown, and JAGS does, as for T(,)"
         raise Error(
             message, indicators[0].span, f"Write C(,) for WinBUGS's meaning or T(,) for JAGS's. Or: {CHOOSE}"
         )
-    return [ignored]
+    return ignored

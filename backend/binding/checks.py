@@ -2,33 +2,63 @@
 
 import numpy as np
 
-from dsl.backend.binding.factors import BoundModel, Factor, holds
+from dsl.backend.binding.factors import BoundModel, Constraint, Factor, holds
+from dsl.backend.binding.faults import Faults
 from dsl.backend.graph.cells import Cells, lift
+from dsl.grammar import ir
+from dsl.grammar.data import DataFile
 from dsl.grammar.errors import Error
 
 FRACTIONAL_COUNTS = {"dbin", "dpois"}  # WinBUGS takes these as data, through the gamma function
 SHOWN_VALUES = 8
+Definers = ir.Stochastic | ir.Deterministic
 
 
-def check_fixed_values(model: BoundModel) -> None:
-    graph = model.graph
+def check_letter_case(program: ir.Program, data: DataFile) -> None:
+    """Data under a name in the wrong case would leave a node unobserved, and the prior would be sampled."""
+    unused = data.values.keys() - ir.names(*ir.expressions(program))
+    by_case = {name.lower(): name for name in sorted(unused)}
+    computed = {each.target.name for each in ir.statements(program.data) if isinstance(each, Definers)}
+    for statement in ir.statements(program.model):
+        if isinstance(statement, ir.Stochastic):
+            name, subscripts = statement.target.name, statement.target.subscripts
+            if name in data.values or name in computed or not (given := by_case.get(name.lower())):
+                continue
+            if (data.values[given].size > 1) == bool(subscripts):
+                raise Error(
+                    f"{name} has no data, but the data have {given}, which the model never uses",
+                    statement.target.span,
+                    f"Names are case-sensitive. Rename {given} to {name}, or remove it from the data.",
+                )
+
+
+def check_fixed_values(model: BoundModel, faults: Faults) -> None:
     for factor in model.factors:
-        x = Cells(graph, factor.x)
-        invalid = graph.known[: graph.size] & np.isnan(graph.value[: graph.size])
-        _refuse(model, factor, factor.rows_with(invalid, factor.x, *factor.parents), "numbers, not NaN")
-        if factor.distribution.discrete and factor.distribution.name not in FRACTIONAL_COUNTS:
-            _refuse(model, factor, x.known & (x.value != np.floor(x.value)), "a whole number")
-        for condition in factor.conditions(graph):
-            low, high = lift(x, condition.low, condition.high)[1:]
-            if low.known.any() and high.known.any():
-                _refuse(model, factor, holds(x, condition).value == 0, condition.text)
-        if factor.observed and not factor.rows_with(~graph.known, *factor.parents).all():
-            fixed = factor.take(~factor.rows_with(~graph.known, *factor.parents))
-            _refuse(model, fixed, ~(fixed.log_density(graph).value > -np.inf), "a value that is possible")
+        with faults.collected():
+            _check_factor(model, factor)
     for constraint in model.constraints:
-        if (broken := constraint.log_density(graph).value == -np.inf).any():
-            low, high = (graph.value[side[broken][0]] for side in (constraint.low, constraint.high))
-            raise Error(f"the data break this constraint: {low:g} is not below {high:g}", constraint.span)
+        with faults.collected():
+            _check_constraint(model, constraint)
+
+
+def _check_factor(model: BoundModel, factor: Factor) -> None:
+    graph, x = model.graph, Cells(model.graph, factor.x)
+    for ids in (factor.x, *factor.parents):
+        _refuse(model, factor, graph.known[ids] & np.isnan(graph.value[ids]), "numbers, not NaN")
+    if factor.distribution.discrete and factor.distribution.name not in FRACTIONAL_COUNTS:
+        _refuse(model, factor, x.known & (x.value != np.floor(x.value)), "a whole number")
+    for condition in factor.conditions(graph):
+        low, high = lift(x, condition.low, condition.high)[1:]
+        if low.known.any() and high.known.any():
+            _refuse(model, factor, holds(x, condition).value == 0, condition.text)
+    for fixed in factor.where(factor.observed & ~factor.rows_with(~graph.known, *factor.parents)):
+        _refuse(model, fixed, ~(fixed.log_density(graph).value > -np.inf), "a value that is possible")
+
+
+def _check_constraint(model: BoundModel, constraint: Constraint) -> None:
+    if (broken := constraint.log_density(model.graph).value == -np.inf).any():
+        low, high = (model.graph.value[side[broken][0]] for side in (constraint.low, constraint.high))
+        raise Error(f"the data break this constraint: {low:g} is not below {high:g}", constraint.span)
 
 
 def _refuse(model: BoundModel, factor: Factor, faulty: np.ndarray, need: str) -> None:

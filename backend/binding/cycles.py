@@ -9,6 +9,7 @@ import numpy as np
 
 from dsl.backend.binding.factors import BoundModel, Factor, Interval
 from dsl.backend.binding.markov_field import add_markov_field
+from dsl.backend.distributions.real import FLAT
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Mask
 from dsl.grammar.errors import Error
@@ -18,32 +19,38 @@ def resolve_cycles(model: BoundModel) -> None:
     graph = model.graph
     if not (cycles := Cone(graph, [model.unknowns]).cycles()):
         return
-    cyclic = graph.mask(*cycles) & graph.mask(model.unknowns)
+    on_cycles = graph.mask(*cycles)
+    cyclic = on_cycles & graph.mask(model.unknowns)
     if model.dialect == "jags":
         cells = np.flatnonzero(cyclic)
         hint = "JAGS allows no cycles. If this is a WinBUGS model, pass dialect='winbugs'."
         raise Error(
             f"these nodes depend on each other: {model.listed(cells)}", model.factor_of(cells[0]).span, hint
         )
-    model.factors = [each for factor in model.factors for each in _split(factor, cyclic)]
+    model.factors = [each for factor in model.factors for each in _split(model, factor, on_cycles)]
     for cycle in _cycles_apart_from_bounds(model):
         add_markov_field(model, cycle[cyclic[cycle]])
 
 
-def _split(factor: Factor, cyclic: Mask) -> list[Factor]:
-    rows = factor.rows_with(cyclic, factor.x)
-    return factor.where(~rows) + [_conditional(each) for each in factor.where(rows)]
+def _split(model: BoundModel, factor: Factor, on_cycles: Mask) -> list[Factor]:
+    rows = factor.rows_with(on_cycles, factor.x)
+    mutual = factor.rows_with(on_cycles, *factor.truncation.ends)
+    inside = [
+        *factor.where(rows & ~mutual),
+        *(_unnormalised(model, each) for each in factor.where(rows & mutual)),
+    ]
+    return factor.where(~rows) + [_conditional(each) for each in inside]
+
+
+def _unnormalised(model: BoundModel, factor: Factor) -> Factor:
+    bounds = factor.censoring.within(factor.truncation, model.graph)
+    return replace(factor, truncation=Interval(), censoring=bounds)
 
 
 def _conditional(factor: Factor) -> Factor:
-    """Drop the terms that would normalise each node given the others."""
-    from dsl.backend.distributions import lookup
-
-    if factor.truncation.ends and not factor.censoring.ends:
-        factor = replace(factor, truncation=Interval(), censoring=factor.truncation)
-    if factor.distribution.name == "dunif" and not factor.censoring.ends:
-        flat = lookup(replace(factor.statement.distribution, function="dflat", arguments=()), "winbugs")
-        factor = replace(factor, distribution=flat, parameters=(), censoring=Interval(*factor.parameters))
+    """In a cycle, the limits of `dunif` are mutual bounds too, so its width does not normalise it."""
+    if factor.distribution.name == "dunif" and not factor.censoring.ends and not factor.truncation.ends:
+        factor = replace(factor, distribution=FLAT, parameters=(), censoring=Interval(*factor.parameters))
     return replace(factor, conditional=True)
 
 

@@ -6,32 +6,25 @@ A value has a leading axis of rows, of length 1 if all rows share it, and then i
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dsl.backend import functions
-from dsl.backend.binding.rows import Rows, element_name
+from dsl.backend.binding.faults import Consequence
+from dsl.backend.binding.rows import Rows, Uneven, element_name
+from dsl.backend.binding.subscripts import Subscript, open_mesh, presence, selected, unsure_rows
 from dsl.backend.functions.base import align, as_scalar, as_vector, flatten
-from dsl.backend.graph import ops
-from dsl.backend.graph.cells import Cells, apply
-from dsl.backend.graph.store import UNDEFINED, Graph, Ids, Mask, Shape, take_rows
+from dsl.backend.graph.cells import Cells
+from dsl.backend.graph.store import UNDEFINED, Graph, Ids, Mask, take_rows
 from dsl.grammar import ir
 from dsl.grammar.data import DataFile
 from dsl.grammar.errors import Error, Span, suggestion
 from dsl.grammar.limits import ELEMENTS
 
-Result = TypeVar("Result")
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 WHOLE_NUMBER_TOLERANCE = 1e-9  # subscripts are often computed in floating point
 LARGEST_INTEGER = 2**52
-
-
-class Uneven(Exception):
-    """The rows of a range differ in length, and must be evaluated in groups."""
-
-    def __init__(self, lengths: Ids) -> None:
-        self.lengths = lengths
 
 
 class Value(NamedTuple):
@@ -40,28 +33,8 @@ class Value(NamedTuple):
 
     def even(self) -> Cells:
         if self.present is not None:
-            raise Uneven(self.present.reshape(len(self.present), -1).sum(axis=1))
+            raise Uneven(self.present)
         return self.cells
-
-
-class Subscript(NamedTuple):
-    """Positions from 0, as (rows,) or (rows, length); or else the cells of an unknown subscript."""
-
-    positions: Ids | None
-    present: Mask | None = None
-    unknown: Cells | None = None
-
-
-def in_even_groups(rows: Rows, build: Callable[[Ids, Rows], Result]) -> Iterator[Result]:
-    """Call `build` on all rows, or on groups of them if their ranges differ in length."""
-    pending = [(np.arange(rows.count), rows)]
-    while pending:
-        chosen, group = pending.pop()
-        try:
-            yield build(chosen, group)
-        except Uneven as uneven:
-            parts = (chosen[uneven.lengths == each] for each in np.unique(uneven.lengths)[::-1])
-            pending += [(part, rows.take(part)) for part in parts]
 
 
 @contextmanager
@@ -82,10 +55,10 @@ def with_rank(ids: Ids, rank: int) -> Ids | None:
 
 
 class Evaluator:
-    def __init__(self, graph: Graph, data: DataFile, dialect: ir.Dialect | None) -> None:
-        self.graph, self.data, self.dialect = graph, data, dialect
+    def __init__(self, graph: Graph, data: DataFile, dialect: ir.Dialect | None, defined: set[str]) -> None:
+        self.graph, self.data, self.dialect, self.defined = graph, data, dialect, defined
         self.variables: dict[str, Ids] = {}
-        self.defined: set[str] = set()
+        self.special_forms: dict[str, Callable[[ir.Call, Rows], Cells]] = {}  # they see unevaluated arguments
 
     def array(self, variable: ir.Variable) -> Ids:
         """All the cells of a variable."""
@@ -97,9 +70,8 @@ class Evaluator:
         if name in self.data.unusable:
             raise Error(self.data.unusable[name], variable.span)
         if name in self.defined:
-            raise Error(
-                f"the size of {name} depends on its own values", variable.span, "Supply the limits as data."
-            )
+            message = f"the size of {name} depends on its own values"
+            raise Consequence(message, variable.span, "Supply the limits as data.")
         hint = suggestion(name, {*self.data.values, *self.defined}) or "Add it to the data, or define it."
         raise Error(f"{name} is neither in the data nor defined in the model", variable.span, hint)
 
@@ -125,7 +97,7 @@ class Evaluator:
         try:
             cells, present = self._value(expression, fewer)
         except Uneven as uneven:
-            raise Uneven(uneven.lengths[inverse]) from None
+            raise Uneven(uneven.present[inverse]) from None
         if len(cells) > 1:
             ELEMENTS.check(rows.count * cells.ids[0].size, expression.span.text, expression.span)
         return Value(
@@ -146,15 +118,16 @@ class Evaluator:
                 for symbol, operand in zip(operators, operands[1:], strict=True):
                     pair = [result, self.value(operand, rows)]
                     with shape_faults(f"the operator {symbol}", operand.span):
-                        result = Value(
-                            OPERATORS[symbol](*align(*(each.cells for each in pair))), _shared(pair)
-                        )
+                        present = _shared(pair)
+                        result = Value(OPERATORS[symbol](*align(*(each.cells for each in pair))), present)
                 return result
             case ir.Call():
                 return self._call(expression, rows)
         raise AssertionError(expression)
 
     def _call(self, call: ir.Call, rows: Rows) -> Value:
+        if special := self.special_forms.get(call.function):
+            return Value(special(call, rows))
         function = functions.lookup(call, self.dialect)
         match call:
             case ir.Call("dim" | "length", (ir.Variable(name, None) as whole,)) if name not in rows.counters:
@@ -163,13 +136,15 @@ class Evaluator:
                 values = [self.value(each, rows) for each in call.arguments]
         with shape_faults(f"{call.function}(...)", call.span):
             if function.elementwise:
-                return Value(function.build(*(each.cells for each in values)), _shared(values))
+                present = _shared(values)
+                return Value(function.build(*(each.cells for each in values)), present)
             if function.padding is not None:
+                if call.function == "inprod":
+                    _shared(values)
                 return Value(function.build(*(self.padded(each, function.padding) for each in values)))
             if call.function == "mean" and (present := values[0].present) is not None:
-                return Value(
-                    flatten(self.padded(values[0], 0)).sum() / present.reshape(len(present), -1).sum(axis=1)
-                )
+                counts = present.reshape(len(present), -1).sum(axis=1)
+                return Value(flatten(self.padded(values[0], 0)).sum() / counts)
             return Value(function.build(*(each.even() for each in values)))
 
     def padded(self, value: Value, padding: float) -> Cells:
@@ -180,24 +155,24 @@ class Evaluator:
 
     def integers(self, expression: ir.Expression, rows: Rows, role: str) -> Ids:
         """The value of a subscript or a limit, which must be fixed by the data."""
-        if (
-            isinstance(expression, ir.Variable)
-            and expression.subscripts is None
-            and expression.name in rows.counters
-        ):
+        if isinstance(expression, ir.Variable) and _is_counter(expression, rows):
             return rows.counters[expression.name]
         cells = self.cells(expression, rows)
         if not cells.known.all():
-            hint = "It has to follow from the data alone."
-            raise Error(f"{role} {expression.span.text} depends on an unknown", expression.span, hint)
+            raise _not_fixed(expression, role)
         return _whole(cells.value, expression, rows, role)
+
+    def integer(self, expression: ir.Expression, rows: Rows, role: str) -> Ids:
+        """The same, where it must be one number a row."""
+        values = self.integers(expression, rows, role)
+        if values.size != len(values):
+            raise Error(f"{role} {expression.span.text} must be a single number", expression.span)
+        return values.ravel()
 
     def ends(self, extent: ir.Range, rows: Rows) -> tuple[Ids, Ids]:
         """Each row's first value and number of values."""
-        first, last = (self.integers(end, rows, "the limit") for end in (extent.first, extent.last))
-        if first.size != len(first) or last.size != len(last):
-            raise Error("each end of a range must be a single number", extent.span)
-        return first.ravel(), np.maximum(last.ravel() - first.ravel() + 1, 0)
+        first, last = (self.integer(end, rows, "the limit") for end in (extent.first, extent.last))
+        return first, np.maximum(last - first + 1, 0)
 
     def range(self, extent: ir.Range, rows: Rows) -> tuple[Ids, Mask | None]:
         first, counts = self.ends(extent, rows)
@@ -212,19 +187,19 @@ class Evaluator:
     def subscript(self, expression: ir.Expression | None, rows: Rows, length: int | None) -> Subscript:
         """On the left side of a relation, give no length: the subscript must then be known."""
         if expression is None:
-            return Subscript(np.arange(length or 0)[None])
+            return Subscript.whole(length or 0)
         if isinstance(expression, ir.Range):
             positions, present = self.range(expression, rows)
             return Subscript(positions - 1, present)
-        if length is None or (isinstance(expression, ir.Variable) and expression.name in rows.counters):
-            return Subscript(self.integers(expression, rows, "the subscript") - 1)
+        if isinstance(expression, ir.Variable) and _is_counter(expression, rows):
+            return Subscript(rows.counters[expression.name] - 1)
         cells = self.cells(expression, rows)
         with shape_faults("a subscript", expression.span):
             cells = as_scalar(cells) if cells.ids.size == len(cells) else as_vector(cells)
-        if cells.known.all():
-            return Subscript(_whole(cells.value, expression, rows, "the subscript") - 1)
-        known = np.where(cells.known, cells.value, 1)
-        return Subscript(_whole(known, expression, rows, "the subscript") - 1, unknown=cells)
+        if not (fixed := cells.known.all()) and length is None:
+            raise _not_fixed(expression, "the subscript")
+        positions = _whole(np.where(cells.known, cells.value, 1), expression, rows, "the subscript") - 1
+        return Subscript(positions, unknown=None if fixed else cells)
 
     def _element(self, variable: ir.Variable, rows: Rows) -> Value:
         if variable.name in rows.counters:
@@ -237,40 +212,15 @@ class Evaluator:
         ]
         index = open_mesh(variable, subscripts, array.shape, rows)
         ids = array[index] if index else array[None]
-        present = _presence(subscripts, ids.shape)
-        unsure = np.zeros(1, bool)
-        for unknown in (each.unknown for each in subscripts if each.unknown is not None):
-            unsure = unsure | ~unknown.known.reshape(len(unknown), -1).all(axis=1)
+        present, unsure = presence(subscripts, ids.shape), unsure_rows(subscripts)
         missing = (ids == UNDEFINED) & ~unsure.reshape((-1,) + (1,) * (ids.ndim - 1))
         if (missing := missing if present is None else missing & present).any():
             place = tuple(np.argwhere(missing)[0])
             raise self._undefined(variable, [np.broadcast_to(each, ids.shape)[place] for each in index])
         if unsure.any():
             chosen = np.broadcast_to(unsure, len(ids))
-            ids[chosen] = self._selected(array, subscripts, index, chosen, variable.span).ids
+            ids[chosen] = selected(Cells(self.graph, array), subscripts, index, chosen, variable.span).ids
         return Value(Cells(self.graph, ids), present)
-
-    def _selected(
-        self, array: Ids, subscripts: list[Subscript], index: tuple[Ids, ...], rows: Mask, span: Span
-    ) -> Cells:
-        """Elements with unknown subscripts: every candidate goes on a trailing axis, and is selected from."""
-        unknown = [(axis, each.unknown) for axis, each in enumerate(subscripts) if each.unknown is not None]
-        wide = [
-            take_rows(each, rows).reshape(take_rows(each, rows).shape + (1,) * len(unknown)) for each in index
-        ]
-        for place, (axis, _) in enumerate(unknown):
-            wide[axis] = np.arange(array.shape[axis]).reshape(
-                (1,) * (index[0].ndim + place) + (-1,) + (1,) * (len(unknown) - place - 1)
-            )
-        ELEMENTS.check(
-            np.prod(np.broadcast_shapes(*(each.shape for each in wide)), dtype=float), span.text, span
-        )
-        options = Cells(self.graph, array[tuple(wide)])
-        for place, (axis, cells) in reversed(list(enumerate(unknown))):
-            ids = take_rows(cells.ids, rows)
-            position = Cells(self.graph, ids.reshape((len(ids), *index[axis].shape[1:], *(1,) * place)))
-            options = apply(ops.SELECT, position - 1, options)
-        return options
 
     def _undefined(self, variable: ir.Variable, index: list[Any]) -> Error:
         name = element_name(variable.name, index)
@@ -290,40 +240,13 @@ def fitted(array: Ids, variable: ir.Variable, rank: int) -> Ids:
     return result
 
 
-def open_mesh(
-    variable: ir.Variable, subscripts: list[Subscript], shape: Shape, rows: Rows
-) -> tuple[Ids, ...]:
-    """Index arrays that broadcast to (rows, *own axes), checked against the array's shape."""
-    positions = [each.positions for each in subscripts if each.positions is not None]
-    rank, axis, index = 1 + sum(each.ndim > 1 for each in positions), 0, []
-    for number, (each, length) in enumerate(zip(positions, shape, strict=True)):
-        if each.size and not 0 <= each.min() <= each.max() < length:
-            place = tuple(np.argwhere((each < 0) | (each >= length))[0])
-            which = f"subscript {number + 1}" if len(shape) > 1 else "the subscript"
-            message = f"{which} of {variable.name} is {each[place] + 1}{rows.describe(place[0])}"
-            if each[place] < 0:
-                raise Error(message, variable.span, "Subscripts start at 1: add 1 to indices made in Python.")
-            hint = "Check the limits of the loops against the sizes of the data."
-            raise Error(f"{message}, but {variable.name} has only {length} there", variable.span, hint)
-        own = [len(each)] + [1] * (rank - 1)
-        if each.ndim > 1:
-            own[axis := axis + 1] = each.shape[1]
-        index.append(each.reshape(own))
-    size = np.prod(np.broadcast_shapes(*(each.shape for each in index)), dtype=float)
-    ELEMENTS.check(size, variable.span.text, variable.span)
-    return tuple(index)
+def _is_counter(variable: ir.Variable, rows: Rows) -> bool:
+    return variable.subscripts is None and variable.name in rows.counters
 
 
-def _presence(subscripts: list[Subscript], shape: Shape) -> Mask | None:
-    ranges = [each.present for each in subscripts if each.positions is not None and each.positions.ndim > 1]
-    present = None
-    for axis, own in enumerate(ranges):
-        if own is not None:
-            own = np.broadcast_to(
-                own.reshape(len(own), *(1,) * axis, -1, *(1,) * (len(ranges) - axis - 1)), shape
-            )
-            present = own if present is None else present & own
-    return present
+def _not_fixed(expression: ir.Expression, role: str) -> Error:
+    message = f"{role} {expression.span.text} depends on an unknown"
+    return Consequence(message, expression.span, "It has to follow from the data alone.")
 
 
 def _shared(values: list[Value]) -> Mask | None:
@@ -331,7 +254,7 @@ def _shared(values: list[Value]) -> Mask | None:
     masks = [each.present for each in values if each.present is not None]
     arrays = sum(each.cells.ids.size > len(each.cells) or each.present is not None for each in values)
     if masks and (len(masks) < arrays or any(not np.array_equal(each, masks[0]) for each in masks)):
-        raise Uneven(masks[0].reshape(len(masks[0]), -1).sum(axis=1))
+        raise Uneven(masks[0])
     return masks[0] if masks else None
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from dsl.backend.binding.rows import element_name
 from dsl.backend.distributions import Condition, Distribution
 from dsl.backend.graph import ops
 from dsl.backend.graph import symbolic as sym
-from dsl.backend.graph.cells import Cells, apply, lift
+from dsl.backend.graph.cells import Cells, apply
 from dsl.backend.graph.store import Graph, Ids, Mask, Op, take_rows
 from dsl.grammar import ir
 from dsl.grammar.data import DataFile
@@ -29,8 +30,22 @@ class Interval(NamedTuple):
     def map(self, change: Callable[[Ids], Any]) -> "Interval":
         return Interval(*(None if end is None else change(end) for end in self))
 
+    def within(self, other: "Interval", graph: Graph) -> "Interval":
+        """The part that two intervals share."""
+
+        def tighter(choose: Callable[..., Cells], *ends: Ids | None) -> Ids | None:
+            given = [Cells(graph, end) for end in ends if end is not None]
+            return reduce(choose, given).ids if given else None
+
+        return Interval(
+            tighter(sym.maximum, self.lower, other.lower), tighter(sym.minimum, self.upper, other.upper)
+        )
+
     def cells(self, graph: Graph) -> list[Cells | None]:
         return [None if end is None else Cells(graph, end) for end in self]
+
+
+UNBOUNDED = Interval()
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +57,8 @@ class Factor:
     x: Ids
     elements: Ids  # each x's flat position in its variable
     parameters: tuple[Ids, ...]
-    truncation: Interval = Interval()  # normalised
-    censoring: Interval = Interval()  # not normalised
+    truncation: Interval = UNBOUNDED  # normalised
+    censoring: Interval = UNBOUNDED  # not normalised
     observed: bool = False  # all of x is data
     conditional: bool = False  # it is in a cycle, so it has no normalising term and cannot be drawn forwards
 
@@ -57,6 +72,11 @@ class Factor:
     @property
     def parents(self) -> list[Ids]:
         return [*self.parameters, *self.truncation.ends, *self.censoring.ends]
+
+    @property
+    def drawable(self) -> bool:
+        bounded = self.truncation.ends or self.censoring.ends
+        return (self.distribution.draw_between if bounded else self.distribution.draw) is not None
 
     def map(self, change: Callable[[Ids], Ids]) -> "Factor":
         return replace(
@@ -111,6 +131,11 @@ class Factor:
         assert self.distribution.log_mass
         return self.distribution.log_mass(*interval.cells(graph), *self.arguments(graph))
 
+    def log_censored_mass(self, graph: Graph) -> Cells:
+        """The log probability, under any truncation, that x lies within its censoring bounds."""
+        mass = self.log_mass(graph, self.censoring.within(self.truncation, graph))
+        return mass - self.log_mass(graph, self.truncation) if self.truncation.ends else mass
+
     def log_density(self, graph: Graph, with_bounds: bool = True) -> Cells:
         """One value a row: minus infinity where a condition fails."""
         x = Cells(graph, self.x)
@@ -123,20 +148,16 @@ class Factor:
     def draw_arguments(self, graph: Graph) -> tuple[Op, tuple[Ids, ...]]:
         """The op that draws x from its parents, within any bounds, and its arguments."""
         distribution, bounds = self.distribution, []
-        if self.truncation.ends or self.censoring.ends:
-            pairs = zip(self.truncation.cells(graph), self.censoring.cells(graph), strict=True)
-            for ends, tighter, free in zip(
-                pairs, (sym.maximum, sym.minimum), (-math.inf, math.inf), strict=True
-            ):
-                given = [end for end in ends if end is not None] or [Cells(graph, graph.literals(free)[None])]
-                bounds.append((tighter(*given) if len(given) > 1 else given[0]).ids)
+        if (shared := self.truncation.within(self.censoring, graph)).ends:
+            pairs = zip(shared, (-math.inf, math.inf), strict=True)
+            bounds = [graph.literals(free)[None] if end is None else end for end, free in pairs]
         draw: Any = distribution.draw_between if bounds else distribution.draw
         return Op(f"draw {distribution.name}", draw, random=True), (*bounds, *self.parameters)
 
 
 def holds(anchor: Cells, condition: Condition) -> Cells:
     """Whether a condition holds, as (rows, *own axes)."""
-    test = sym.at_most(*lift(anchor, condition.low, condition.high)[1:], strict=condition.strict)
+    test = sym.at_most(anchor.lift(condition.low), anchor.lift(condition.high), condition.strict)
     return test if test.ndim else test[None]
 
 
@@ -178,6 +199,7 @@ class BoundModel:
     defined: list[str]  # the names that the model's statements define, in their order
     factors: list[Factor] = field(default_factory=list)
     constraints: list[Constraint] = field(default_factory=list)
+    implied: list[Constraint] = field(default_factory=list)  # by observations, so no part of the prior
     potentials: list[tuple[Ids, Span]] = field(default_factory=list)  # further terms of the log density
 
     @property
@@ -190,26 +212,29 @@ class BoundModel:
         """Add a factor, and make its unobserved cells the outputs of a new node that draws them."""
         node = self.graph.add_node(*factor.draw_arguments(self.graph), len(factor), factor.x.shape[1:])
         missing = ~self.graph.known[factor.x]
-        self.graph.connect(factor.x[missing], node.ids[missing])
+        self.graph.connect(self.graph.resolve(factor.x)[missing], node.ids[missing])
         self.factors.append(factor)
 
     def follow_links(self) -> None:
         resolve = self.graph.resolve
         self.factors = [each.map(resolve) for each in self.factors]
         self.constraints = [each.map(resolve) for each in self.constraints]
+        self.implied = [each.map(resolve) for each in self.implied]
         self.variables.update({name: resolve(ids) for name, ids in self.variables.items()})
 
     def element(self, factor: Factor, row: int) -> str:
         """The name of the (first) element that a row defines."""
-        name = factor.statement.target.name
-        return element_name(name, np.unravel_index(factor.elements[row].flat[0], self.variables[name].shape))
+        return self.element_at(factor.statement.target.name, factor.elements[row].flat[0])
+
+    def element_at(self, name: str, position: int) -> str:
+        return element_name(name, np.unravel_index(position, self.variables[name].shape))
 
     def names(self, cells: Ids) -> list[str]:
         """The elements that these cells are, stochastic ones by preference."""
         found: dict[int, str] = {}
         stochastic = [each.statement.target.name for each in self.factors]
         for name in dict.fromkeys([*stochastic, *self.defined]):
-            for index in np.argwhere(np.isin(self.variables[name], cells)):
+            for index in np.argwhere(np.isin(self.variables.get(name, ()), cells)):
                 found.setdefault(int(self.variables[name][tuple(index)]), element_name(name, index))
         return [found[cell] for cell in cells.tolist() if cell in found]
 

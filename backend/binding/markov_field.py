@@ -45,7 +45,7 @@ def add_markov_field(model: BoundModel, cycle: Ids) -> None:
         rows = factor.rows_with(in_cycle, factor.x)
         members += factor.where(rows)
         rest += factor.where(~rows)
-    normals = [each for each in members if each.distribution.name == "dnorm" and not each.censoring.ends]
+    normals = [each for each in members if each.distribution.name == "dnorm" and len(each.parents) == 2]
     others = [each for each in members if each not in normals]
     refusal = Error(
         f"these nodes depend on each other: {model.listed(cycle)}",

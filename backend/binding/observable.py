@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from dsl.backend.binding.factors import BoundModel, Factor, Interval
 from dsl.backend.distributions import Condition, Distribution
 from dsl.backend.graph import symbolic as sym
 from dsl.backend.graph.cells import Cells, concatenate
@@ -33,33 +31,40 @@ def _round_ends(y: Cells, t: Cells, digits: Cells) -> tuple[Cells, Cells]:
     return y - half, y + half
 
 
-def _between(
-    name: str, parameters: tuple[str, ...], ends: Callable[..., tuple[Cells, Cells]], **more: object
-) -> Distribution:
+def _between(ends: Callable[..., tuple[Cells, Cells]], open_below: bool) -> Callable[..., list[Condition]]:
     def conditions(y: Cells, t: Cells, other: Cells) -> list[Condition]:
         lower, upper = ends(y, t, other)
         text = "its first argument to lie in the interval that its value names"
-        return [Condition(lower, t, text, strict=name == "dinterval"), Condition(t, upper, text)]
+        return [Condition(lower, t, text, open_below), Condition(t, upper, text, not open_below)]
 
-    return replace(
-        Distribution(name, parameters, lambda y, *_: y.lift(0), None, conditions=conditions), **more
-    )  # type: ignore[arg-type]
+    return conditions
+
+
+def _interval_conditions(y: Cells, t: Cells, cuts: Cells) -> list[Condition]:
+    ascending = [Condition(cuts[:, :-1], cuts[:, 1:], "cutpoints in ascending order")]
+    return ascending * (cuts.shape[1] > 1) + _between(_interval_ends, open_below=True)(y, t, cuts)
+
+
+def _certain(y: Cells, *parameters: Cells) -> Cells:
+    return y.lift(0)
 
 
 DINTERVAL = Observable(
-    _between(
+    Distribution(
         "dinterval",
         ("t", "c"),
-        _interval_ends,
-        ranks=(0, 1),
-        discrete=True,
+        _certain,
+        None,
         support=lambda t, c: (0, c.shape[1]),
+        conditions=_interval_conditions,
+        discrete=True,
+        ranks=(0, 1),
     ),
     lambda t, cuts: (cuts < t[:, None]).sum(),
     _interval_ends,
 )
 DROUND = Observable(
-    _between("dround", ("t", "d"), _round_ends),
+    Distribution("dround", ("t", "d"), _certain, None, conditions=_between(_round_ends, open_below=False)),
     lambda t, digits: sym.floor(t * sym.power(10, digits) + 0.5) / sym.power(10, digits),
     _round_ends,
 )
@@ -68,7 +73,7 @@ DSUM = Observable(
     Distribution(
         "dsum",
         ("terms",),
-        lambda y, terms: y.lift(0),
+        _certain,
         None,
         conditions=lambda y, terms: [
             Condition(sym.absolute(terms.sum() - y), SUM_TOLERANCE, "terms that sum to its value")
@@ -84,45 +89,6 @@ def lookup(call: ir.Call) -> Observable | None:
     found = OBSERVABLES.get(call.function)
     if found and found is not DSUM and len(call.arguments) != 2:
         raise Error(f"{call.function} takes 2 arguments, not {len(call.arguments)}", call.span)
+    if found and not call.arguments:
+        raise Error(f"{call.function} takes at least 1 argument", call.span)
     return found
-
-
-def absorb_intervals(model: BoundModel) -> None:
-    """Turn each observed, fixed interval around a plain unknown into censoring of that unknown."""
-    graph = model.graph
-    lower, upper = np.full(graph.size, -np.inf), np.full(graph.size, np.inf)
-    plain = graph.mask(*(each.x for each in model.factors if not each.observed and each.x.ndim == 1))
-    kept = []
-    for factor in model.factors:
-        observable = OBSERVABLES.get(factor.statement.distribution.function)
-        if not observable or not observable.ends:
-            kept.append(factor)
-            continue
-        t = np.broadcast_to(factor.parameters[0], len(factor))
-        low, high = observable.ends(Cells(graph, factor.x), *factor.arguments(graph))
-        rows = plain[t] & low.known & high.known
-        open_end = np.nextafter(low.value, np.inf) if observable is DINTERVAL else low.value
-        np.maximum.at(lower, t[rows], np.where(np.isfinite(low.value), open_end, -np.inf)[rows])
-        np.minimum.at(upper, t[rows], high.value[rows])
-        kept += factor.where(~rows)
-    model.factors = []
-    bounded = np.isfinite(lower) | np.isfinite(upper)
-    for factor in kept:
-        rows = factor.rows_with(bounded, factor.x)
-        model.factors += factor.where(~rows)
-        for censored in factor.where(rows):
-            ends = []
-            given = lower[censored.x], upper[censored.x]
-            if censored.distribution.discrete:
-                given = np.ceil(given[0]), np.floor(given[1])
-            for new, old, tighter in zip(
-                given, censored.censoring.cells(graph), (sym.maximum, sym.minimum), strict=True
-            ):
-                end = old if np.isinf(new).all() else Cells(graph, graph.constants(new))
-                ends.append(
-                    None
-                    if end is None
-                    else (end if old is None or end is old else tighter(old, end)).resolved
-                )
-            model.add_unknown(replace(censored, censoring=Interval(*ends)))
-    model.follow_links()

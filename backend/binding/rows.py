@@ -1,12 +1,15 @@
 """The instances of a statement: one row for each combination of its loop counters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from dsl.backend.graph.cells import distinct_rows
-from dsl.backend.graph.store import Ids
+from dsl.backend.graph.store import Ids, Mask
+
+Result = TypeVar("Result")
 
 
 @dataclass(eq=False)
@@ -36,6 +39,35 @@ class Rows:
         """Such as " (at i = 2, j = 3)", or nothing outside loops."""
         values = ", ".join(f"{name} = {each[row]}" for name, each in self.counters.items())
         return f" (at {values})" if values else ""
+
+
+class Uneven(Exception):
+    """The rows of a range differ in length, and must be evaluated in groups."""
+
+    def __init__(self, present: Mask) -> None:
+        self.present = present  # (rows, *own axes): the elements that are not padding
+
+
+def in_even_groups(rows: Rows, build: Callable[[Ids, Rows], Result]) -> list[Result]:
+    """Call `build` on all rows, or on groups of them if their ranges differ in length."""
+    pending, results = [(np.arange(rows.count), rows)], []
+    while pending:
+        chosen, group = pending.pop()
+        try:
+            results.append(build(chosen, group))
+        except Uneven as uneven:
+            pending += [(part, rows.take(part)) for part in _alike(chosen, uneven.present)]
+    return results
+
+
+def _alike(rows: Ids, present: Mask) -> list[Ids]:
+    """The rows in groups with the same padding. Where all are empty along one axis, they are halved."""
+    _, kind = distinct_rows(np.packbits(present.reshape(len(present), -1), axis=1))
+    kind = np.arange(len(rows))[kind]
+    if not kind.any():
+        return np.array_split(rows, 2)
+    order = np.argsort(kind, kind="stable")
+    return np.split(rows[order], np.flatnonzero(np.diff(kind[order])) + 1)[::-1]
 
 
 def element_name(name: str, index: Any) -> str:

@@ -1,13 +1,14 @@
 """Collect every inequality that the model places on its unknowns, and what they imply together."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from dsl.backend.binding.factors import BoundModel
 from dsl.backend.graph import ops
-from dsl.backend.graph.cells import Cells, broadcast, distinct_rows, lift
+from dsl.backend.graph.cells import Cells, broadcast, distinct_rows
 from dsl.backend.graph.cone import longest_paths, on_cycles
 from dsl.backend.graph.store import Graph, Ids, Mask
 from dsl.backend.posterior.roles import Roles
@@ -33,12 +34,10 @@ def collect_order(model: BoundModel, graph: Graph, roles: Roles) -> Order:
     found: list[tuple[Ids, Ids, Ids]] = []
     spans: list[Span] = []
     keepers: list[int] = []
-    unknown = graph.mask(roles.unknowns(graph))
+    unknowns, size = roles.unknowns(graph), graph.size
 
     def add(low: Cells, high: Cells, keeper: int, span: Span) -> None:
-        if keeper != NEITHER or any(
-            np.isin(each.resolved, np.flatnonzero(unknown)).any() for each in (low, high)
-        ):
+        if keeper != NEITHER or any(np.isin(each.resolved, unknowns).any() for each in (low, high)):
             pair = _split_extremes(graph, *(each.resolved.ravel() for each in broadcast(low, high)))
             found.append((*pair, np.full(len(pair[0]), len(spans))))
             spans.append(span)
@@ -54,23 +53,24 @@ def collect_order(model: BoundModel, graph: Graph, roles: Roles) -> Order:
         add(Cells(graph, constraint.low), Cells(graph, constraint.high), EITHER, constraint.span)
     own = len(spans)
     for factor in (*roles.observed, *roles.sampled, *roles.censored):
+        x = Cells(graph, factor.x)
         for condition in factor.conditions(graph, with_bounds=factor in roles.observed):
-            add(*lift(Cells(graph, factor.x), condition.low, condition.high)[1:], NEITHER, factor.span)
+            add(x.lift(condition.low), x.lift(condition.high), NEITHER, factor.span)
 
     low, high, source = (
         np.concatenate([np.empty(0, np.intp), *(each[i] for each in found)]) for i in range(3)
     )
-    floor, ceiling = (np.full(len(unknown), graph.literals(end)) for end in (-math.inf, math.inf))
-    unknown = np.pad(unknown, (0, graph.size - len(unknown)))
+    free_ends = [graph.literals(end) for end in (-math.inf, math.inf)]
+    floor, ceiling = (np.full(size, end) for end in free_ends)
+    unknown = graph.mask(unknowns)
     from_below, from_above = graph.known[low] & unknown[high], unknown[low] & graph.known[high]
     _tighten(graph, floor, high[from_below], low[from_below], 1)
     _tighten(graph, ceiling, low[from_above], high[from_above], -1)
     edges = unknown[low] & unknown[high]
-    _refuse_circular(
-        model, graph, roles, low[edges], high[edges], [spans[each] for each in source[edges][:1]]
-    )
-    while _tighten(graph, floor, high[edges], floor[low[edges]], 1) | _tighten(
-        graph, ceiling, low[edges], ceiling[high[edges]], -1
+    below, above = low[edges], high[edges]
+    _refuse_circular(model, graph, roles, below, above, lambda edge: spans[source[edges][edge]])
+    while _tighten(graph, floor, above, floor[below], 1) | _tighten(
+        graph, ceiling, below, ceiling[above], -1
     ):
         pass
     _refuse_empty(model, graph, roles, floor, ceiling)
@@ -105,7 +105,7 @@ def _tighten(graph: Graph, limits: Ids, cells: Ids, offers: Ids, sign: int) -> b
 
 
 def _refuse_circular(
-    model: BoundModel, graph: Graph, roles: Roles, low: Ids, high: Ids, spans: list[Span]
+    model: BoundModel, graph: Graph, roles: Roles, low: Ids, high: Ids, span_of: Callable[[int], Span]
 ) -> None:
     continuous = graph.mask(roles.unknowns(graph, discrete=False))  # counts may all be equal
     edges = continuous[low] & continuous[high]
@@ -117,9 +117,8 @@ def _refuse_circular(
     inside = np.flatnonzero((labels[tails] == labels.max()) & (labels[heads] == labels.max()))[:8]
     pairs = zip(model.names(cells[tails[inside]]), model.names(cells[heads[inside]]), strict=True)
     shown = ", ".join(dict.fromkeys(f"{a} < {b}" for a, b in pairs))
-    raise Error(
-        f"these constraints contradict each other: {shown}", spans[0], "Remove or reverse one of them."
-    )
+    span = span_of(np.flatnonzero(edges)[inside[0]])
+    raise Error(f"these constraints contradict each other: {shown}", span, "Remove or reverse one of them.")
 
 
 def _refuse_empty(model: BoundModel, graph: Graph, roles: Roles, floor: Ids, ceiling: Ids) -> None:
@@ -129,6 +128,7 @@ def _refuse_empty(model: BoundModel, graph: Graph, roles: Roles, floor: Ids, cei
         if (empty := np.ceil(low) > np.floor(high) if discrete else low >= high).any():
             first = int(empty.argmax())
             (name,) = model.names(cells[first : first + 1])
-            message = f"the constraints contradict each other: {name} must be above {low[first]:g} and below {high[first]:g}"
+            limits = f"above {low[first]:g} and below {high[first]:g}"
+            message = f"the constraints contradict each other: {name} must be {limits}"
             hint = "Check its bounds, any order that it is part of, and the data that depend on it."
             raise Error(message, model.factor_of(cells[first]).span, hint)

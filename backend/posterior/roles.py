@@ -1,12 +1,13 @@
 """Which unknowns the data inform. The rest leave the MCMC, and are drawn forwards afterwards."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import itemgetter
 
 import numpy as np
 
 from dsl.backend.binding.factors import BoundModel, Constraint, Factor
 from dsl.backend.graph.cone import Cone
-from dsl.backend.graph.store import Graph, Ids
+from dsl.backend.graph.store import Graph, Ids, Mask
 from dsl.grammar.errors import Error, Span
 
 
@@ -34,6 +35,23 @@ class Roles:
             *(ids for ids, _ in self.potentials),
         ]
 
+    def having(self, marked: Mask, wanted: bool) -> "Roles":
+        """The terms of the density that read a marked cell, or those that do not."""
+
+        def rows_of(factors: list[Factor]) -> list[Factor]:
+            chosen = ((each, each.rows_with(marked, each.x, *each.parents) == wanted) for each in factors)
+            return [part for each, rows in chosen for part in each.where(rows)]
+
+        pairs = ((each, (marked[each.low] | marked[each.high]) == wanted) for each in self.constraints)
+        return replace(
+            self,
+            observed=rows_of(self.observed),
+            sampled=rows_of(self.sampled),
+            censored=rows_of(self.censored),
+            constraints=[each.map(itemgetter(rows)) for each, rows in pairs if rows.any()],
+            potentials=[each for each in self.potentials if marked[each[0]].any() == wanted],
+        )
+
     def follow_links(self, graph: Graph) -> None:
         for factors in (self.observed, self.sampled, self.censored):
             factors[:] = [each.map(graph.resolve) for each in factors]
@@ -42,7 +60,7 @@ class Roles:
 
 def assign_roles(model: BoundModel) -> Roles:
     graph, known = model.graph, model.graph.known
-    roles = Roles(constraints=list(model.constraints), potentials=list(model.potentials))
+    roles = Roles(constraints=[*model.constraints, *model.implied], potentials=list(model.potentials))
     roles.observed = [each for each in model.factors if each.observed]
     seeds, unknown = roles.roots, [each for each in model.factors if not each.observed]
     for factor in unknown:
@@ -50,7 +68,7 @@ def assign_roles(model: BoundModel) -> Roles:
         if factor.censoring.ends:  # unless all its parents are fixed, its bounds say something about them
             for informative in factor.where(factor.rows_with(~known, *factor.parents)):
                 seeds += informative.parents if _has_mass(factor) else [informative.x]
-        if not factor.draw_arguments(graph)[0].apply and not _is_improper(factor):
+        if not factor.drawable and not _is_improper(factor):
             seeds.append(factor.x)
     informed = Cone(graph, seeds).reached & ~known[: graph.size]
     for factor in unknown:
@@ -67,10 +85,8 @@ def assign_roles(model: BoundModel) -> Roles:
 
 
 def _has_mass(factor: Factor) -> bool:
-    return bool(
-        factor.distribution.log_mass and factor.distribution.draw_between and not factor.truncation.ends
-    )
+    return bool(factor.distribution.log_mass and factor.distribution.draw_between)
 
 
 def _is_improper(factor: Factor) -> bool:
-    return factor.distribution.name in ("dflat", "dloglik") and len(factor.censoring.ends) < 2
+    return factor.distribution.name == "dflat" and len(factor.censoring.ends) < 2

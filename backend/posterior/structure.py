@@ -1,4 +1,4 @@
-"""Rewrites that recognise what an idiom means: a fixed sum, the ones trick with `step`, and mirror images."""
+"""Rewrites that recognise what an idiom means: the ones trick with `step`, and mirror images."""
 
 import math
 from dataclasses import dataclass, field
@@ -6,52 +6,18 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dsl.backend.binding.factors import Constraint
-from dsl.backend.binding.observable import DSUM
 from dsl.backend.functions.ordering import SORT
 from dsl.backend.graph import ops
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Graph, Ids
 from dsl.backend.posterior.roles import Roles
-from dsl.grammar.errors import Error, Span
-
-
-def solve_sums(graph: Graph, roles: Roles) -> Ids:
-    """Where a sum is observed, compute one of its terms from the others. Returns those terms."""
-    sums = [each for each in roles.observed if each.distribution is DSUM.distribution]
-    if not sums:
-        return np.empty(0, np.intp)
-    terms = [np.broadcast_to(each.parameters[0], (len(each), each.parameters[0].shape[1])) for each in sums]
-    uses = np.bincount(np.concatenate([each.ravel() for each in terms]), minlength=graph.size)
-    scalars = graph.mask(*(each.x for each in roles.sampled if each.x.ndim == 1))
-    continuous = Cone(graph, terms, [roles.unknowns(graph)]).descendants(
-        graph.mask(roles.unknowns(graph, False))
-    )
-    solved = []
-    for factor, ids in zip(sums, terms, strict=True):
-        real = continuous[ids].any(axis=1, keepdims=True)
-        free = scalars[ids] & (uses[ids] == 1) & (continuous[ids] == real)
-        rows = free.any(axis=1)
-        if (real[:, 0] & ~rows).any():
-            hint = "At least one term must be a stochastic node that is in no other observed sum."
-            raise Error("this sum of continuous terms cannot be solved for any of them", factor.span, hint)
-        chosen = free[rows] & (np.cumsum(free[rows, ::-1], axis=1)[:, ::-1] == 1)
-        others = Cells(graph, ids[rows][~chosen].reshape(int(rows.sum()), ids.shape[1] - 1))
-        graph.connect(ids[rows][chosen], (Cells(graph, factor.x[rows]) - others.sum()).ids)
-        solved.append(ids[rows][chosen])
-        roles.observed.remove(factor)
-        roles.observed += factor.where(~rows)
-    marked = np.zeros(graph.size, bool)
-    marked[np.concatenate(solved)] = True
-    rows_of = [(each, each.rows_with(marked, each.x)) for each in roles.sampled]
-    roles.observed += [part for each, rows in rows_of for part in each.where(rows)]
-    roles.sampled = [part for each, rows in rows_of for part in each.where(~rows)]
-    roles.follow_links(graph)
-    return np.concatenate(solved)
+from dsl.grammar.errors import Span
 
 
 def read_step_constraints(graph: Graph, roles: Roles) -> None:
     """`1 ~ dbern(step(b - a) * ...)` says a <= b. Where a and b are plain, make that a constraint."""
+    one = graph.literals(1)
     plain = graph.mask(roles.unknowns(graph)) | graph.known[: graph.size]
     for factor in roles.observed:
         if factor.distribution.name not in ("dbern", "dbin"):
@@ -74,7 +40,7 @@ def read_step_constraints(graph: Graph, roles: Roles) -> None:
                         Constraint(low[simple], high[simple], factor.span, op is ops.LESS)
                     )
                     sure = np.unique(tests.resolved[simple])
-                    graph.connect(sure, np.broadcast_to(graph.literals(1), sure.shape))
+                    graph.connect(sure, np.broadcast_to(one, sure.shape))
             products = pending[pending.made_by(ops.MULTIPLY)]
             pending = Cells(graph, np.unique([products.operand(side).resolved for side in (0, 1)]))
     roles.follow_links(graph)

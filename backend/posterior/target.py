@@ -18,6 +18,7 @@ from dsl.backend.posterior.order import EITHER, collect_order
 from dsl.backend.posterior.pieces import pieces_of
 from dsl.backend.posterior.roles import Roles
 from dsl.backend.posterior.summing import Summation
+from dsl.backend.posterior.sums import solve_sums
 from dsl.backend.posterior.sweeps import plan_sweep
 from dsl.backend.posterior.terms import weighted_terms
 
@@ -53,7 +54,7 @@ class Target:
         graph.connect(self.given, given_leaves)
         roles.follow_links(graph)
 
-        self.solved = structure.solve_sums(graph, roles)
+        self.solved = solve_sums(model, graph, roles)
         structure.read_step_constraints(graph, roles)
         self.mirrors = structure.find_mirrors(graph, roles)
         self.order = order = collect_order(model, graph, roles)

@@ -1,15 +1,15 @@
-"""Sample a model with `cut` in stages: first what lies above the cuts, then the rest given each such draw."""
+"""Sample a model with `cut` in stages: what lies above the cuts, then the rest given each such draw."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from dsl.backend.binding.factors import BoundModel, Factor
+from dsl.backend.binding.factors import BoundModel
 from dsl.backend.graph import ops
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Floats, Ids, Mask
 from dsl.backend.posterior.roles import Roles
-from dsl.backend.posterior.target import Target, joined
+from dsl.backend.posterior.target import Target
 from dsl.backend.sampling.diagnostics import mean_ess
 from dsl.backend.sampling.protocol import Statistic
 from dsl.backend.sampling.run import Request, Run, start_chains
@@ -17,95 +17,66 @@ from dsl.backend.sampling.start import first_settings, repair
 from dsl.grammar.errors import Error
 
 LEAST_INNER, MOST_INNER, INNER_TIMES = 20, 400, 10  # iterations after each change, in correlation times
+PILOT = 500  # iterations from which the correlation time is estimated
+ADAPTATION_GAIN = 0.3  # of the step size, in the first half of the iterations after each change
 
 
 def split_at_cuts(model: BoundModel, roles: Roles) -> list[tuple[Roles, Ids]]:
     """Each stage's factors, and the unknowns of earlier stages that it takes as given."""
     graph, unknowns = model.graph, roles.unknowns(model.graph)
     if not any(node.op is ops.CUT for node in graph.nodes):
-        return [(roles, joined([]))]
+        return [(roles, np.empty(0, np.intp))]
     cone = Cone(graph, roles.roots, [unknowns])
     cuts = [part for part in cone.parts if part.node.op is ops.CUT]
     severed = Cone(graph, roles.roots, [unknowns, *(part.ids for part in cuts)])
-    is_unknown, stages = graph.mask(unknowns), []
-    given = np.zeros(graph.size, bool)
+    left, stages = graph.mask(unknowns), []
     while True:
-        behind = cone.descendants(is_unknown & ~given)
+        behind = cone.descendants(left)
         pending = graph.mask(*(part.ids[part.reads_any(behind)] for part in cuts))
-        later, roles_later, roles_now = _connected(roles, severed, pending, is_unknown & ~given)
-        if pending.any() and not (is_unknown & ~given & ~later).any():
-            span = next(
-                each.span
-                for each in model.factors
-                if each.rows_with(severed.descendants(pending), *each.parents).any()
-            )
-            hint = "Use the node through cut() everywhere below the cut, or nowhere."
+        below = _below(roles, severed, pending, left)
+        if pending.any() and not (left & ~below).any():
+            cut_off = severed.descendants(pending)
             raise Error(
                 "a node is used both through cut() and directly, so the cut defines no distribution",
-                span,
-                hint,
+                next(
+                    (each.span for each in model.factors if each.rows_with(cut_off, *each.parents).any()),
+                    None,
+                ),
+                "Use the node through cut() everywhere below the cut, or nowhere.",
             )
-        stages.append((roles_now, np.flatnonzero(given)))
+        stages.append((roles.having(below, False), np.sort(unknowns[~left[unknowns]])))
         if not pending.any():
             return stages
-        given, roles = is_unknown & ~later, roles_later
+        left, roles = left & below, roles.having(below, True)
 
 
-def _connected(roles: Roles, severed: Cone, cuts: Mask, unknown: Mask) -> tuple[Mask, Roles, Roles]:
-    """The unknowns that share factors with these cuts' outputs; then their factors, and all the others."""
-    reached, kinds = cuts, ("observed", "sampled", "censored")
+def _below(roles: Roles, severed: Cone, cuts: Mask, unknown: Mask) -> Mask:
+    """The cuts' outputs, the unknowns that are joined to them by factors, and all that depends on either."""
+    reached = cuts
     while True:
         below = severed.descendants(reached)
-        parts = []
-        for inside in (True, False):
-
-            def chosen(factors: list[Factor], below: Mask = below, inside: bool = inside) -> list[Factor]:
-                return [
-                    part
-                    for each in factors
-                    for part in each.where(each.rows_with(below, each.x, *each.parents) == inside)
-                ]
-
-            constraints = [
-                each.map(lambda ids, rows=(below[each.low] | below[each.high]) == inside: ids[rows])
-                for each in roles.constraints
-            ]  # type: ignore[misc]
-            potentials = [each for each in roles.potentials if below[each[0]].any() == inside]
-            factors = {kind: chosen(getattr(roles, kind)) for kind in kinds}
-            parts.append(
-                replace(
-                    roles,
-                    constraints=[each for each in constraints if each.low.size],
-                    potentials=potentials,
-                    **factors,
-                )
-            )
-        grown = cuts | (
-            severed.ancestors(severed.graph.mask(*parts[0].roots, *(each.x for each in parts[0].sampled)))
-            & unknown
-        )
-        if (grown == reached).all():
-            return reached & unknown, parts[0], parts[1]
+        joined = roles.having(below, True)
+        read = severed.ancestors(severed.graph.mask(*joined.roots, *(each.x for each in joined.sampled)))
+        if ((grown := cuts | (read & unknown)) == reached).all():
+            return below
         reached = grown
 
 
 def sample_given(target: Target, request: Request, given: Floats, rng: np.random.Generator) -> Run:
-    """One draw for each set of given values (chains, draws, values), after the chain has forgotten the last."""
+    """One draw for each set of given values (chains, draws, values), once the last set is forgotten."""
     shape = given.shape[:2]
+    if target.summation.open.any():  # no one window is known to serve all the given values
+        target = Target(target.model, target.stated_roles, target.specialise, 0, target.given)
     if not target.position.size:
         flat = given.reshape(-1, given.shape[2])
         return Run(target, flat, np.empty((*shape, 0)), np.zeros((*shape, len(Statistic))), np.zeros(shape))
     runner, chains = start_chains(target, replace(request, inits=[]), rng, given[0, 0])
+    own = chains[0].tuned.settings[: len(first_settings(target))]
+    settings = np.concatenate([np.broadcast_to(own, (*shape, len(own))), given], axis=-1)
     with request.timed("sampling"):
-        times = (
-            500
-            * len(chains)
-            / np.nanmin(mean_ess(runner.advance(chains, 500).positions), initial=500 * len(chains))
-        )
-        inner = int(np.clip(INNER_TIMES * times, LEAST_INNER, MOST_INNER))
-        own = chains[0].tuned.settings[: len(first_settings(target))]
-        settings = np.concatenate([np.broadcast_to(own, (*shape, len(own))), given], axis=-1)
-        gains, traces = np.where(np.arange(inner) < inner // 2, 0.3, 0), []
+        least_ess = np.nanmin(mean_ess(runner.advance(chains, PILOT).positions), initial=PILOT * len(chains))
+        inner = int(np.clip(INNER_TIMES * PILOT * len(chains) / least_ess, LEAST_INNER, MOST_INNER))
+        gains, traces = np.where(np.arange(inner) < inner // 2, ADAPTATION_GAIN, 0), []
         for draw in range(shape[1]):
             request.report("sampling below the cut", draw, shape[1])
             for chain, each in zip(chains, settings[:, draw], strict=True):
@@ -116,11 +87,7 @@ def sample_given(target: Target, request: Request, given: Floats, rng: np.random
                     chain.position = repair(target, chain.tuned.settings, chain.position, rng)
             if not np.isfinite(trace.statistics[:, 0, Statistic.LOG_DENSITY]).all():
                 trace = runner.advance(chains, inner, gains)
-            traces.append(
-                [each[:, -1].copy() for each in (trace.positions, trace.statistics, trace.leapfrogs)]
-            )
-    return Run(
-        target,
-        settings.reshape(-1, settings.shape[-1]),
-        *(np.stack(each, axis=1) for each in zip(*traces, strict=True)),
-    )
+            kept = trace.positions, trace.statistics, trace.leapfrogs
+            traces.append([each[:, -1].copy() for each in kept])
+    arrays = (np.stack(each, axis=1) for each in zip(*traces, strict=True))
+    return Run(target, settings.reshape(-1, settings.shape[-1]), *arrays)
