@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from dsl.backend.binding.factors import BoundModel
 from dsl.backend.graph.cone import Cone
@@ -75,6 +76,11 @@ class Draws:
         program = Program(graph, outputs, [each.cells for each in needed])
         return program.evaluate(self.count, [each.values for each in needed], rng)[0]
 
+    def simulate(self, cells: Ids, rng: np.random.Generator) -> Floats:
+        """Like indexing, for cells that depend on random nodes which no source has."""
+        STORED_VALUES.check(float(self.count) * cells.size, "these replicates")
+        return self._evaluate([cells], self.sources, rng).reshape(*self.shape, *cells.shape)
+
     def __getitem__(self, cells: Ids) -> Floats:
         """As (chains, draws, *the cells' shape)."""
         STORED_VALUES.check(float(self.count) * cells.size, "this node's draws")
@@ -86,11 +92,12 @@ def sample_posterior(
 ) -> tuple[Draws, list[Run]]:
     """There is one target, unless `cut` splits the model into stages."""
     rng = np.random.default_rng(seed.spawn(1)[0])
-    runs = [sample_target(targets[0], request, rng)]
-    draws = Draws(targets[0].model, runs[0].leapfrogs.shape)
-    draws.add_run(runs[0], seed.spawn(1)[0])
-    for target in targets[1:]:
-        runs.append(sample_given(target, request, draws[target.given], rng))
-        draws.add_run(runs[-1], seed.spawn(1)[0])
+    with threadpool_limits(1, "blas"):  # its idle threads would spin on the cores that the chains need
+        runs = [sample_target(targets[0], request, rng)]
+        draws = Draws(targets[0].model, runs[0].leapfrogs.shape)
+        draws.add_run(runs[0], seed.spawn(1)[0])
+        for target in targets[1:]:
+            runs.append(sample_given(target, request, draws[target.given], rng))
+            draws.add_run(runs[-1], seed.spawn(1)[0])
     draws.add_forward(roles, seed.spawn(1)[0])
     return draws, runs

@@ -57,6 +57,8 @@ class Distribution:
     draw_between: Callable[..., Any] | None = None
     # (*parameters) -> rough location and precision of x, of log x or of logit x, as the support suggests
     standard: Callable[..., tuple[Any, Any]] | None = None
+    # (x, j, *parameters) -> the same for element j of a short vector, given the elements after it
+    standard_given_later: Callable[..., tuple[Cells, Cells]] | None = None
     # (fresh, rows, *parameters), for a continuous multivariate node that does not fill its space
     embed: Callable[..., Embedding] | None = None
     # (p, *parameters) -> the least x whose cdf reaches p

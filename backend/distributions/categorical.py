@@ -11,9 +11,10 @@ from dsl.backend.graph import ops
 from dsl.backend.graph.cells import Cells, apply, distinct_rows
 from dsl.backend.graph.namespace import NUMPY
 from dsl.backend.graph.store import Op
-from dsl.backend.graph.symbolic import log, log_gamma, select
+from dsl.backend.graph.symbolic import equal, log, log_gamma, select
 
 SUM_TOLERANCE = 1e-6
+FEW_CATEGORIES = 8  # observations of so few become weights on every category, which needs no gather
 IMPOSSIBLE = -1e30  # a log weight of nothing that keeps gradients finite
 
 
@@ -21,7 +22,22 @@ def some_weight(p: Cells) -> list[Condition]:
     return [Condition(0, p.sum(), "at least one positive probability", strict=True)]
 
 
+def _weights(p: Cells) -> Cells:
+    """The w of `p[k] <- w[k] / sum(w[])`, which gives the same distribution with less work; or else p."""
+    if not p.made_by(ops.DIVIDE).all():
+        return p
+    weights, total = p.operand(0), p.operand(1)
+    if not total.made_by(ops.SUM).all() or len(p.graph.owners(total.resolved)) > 1:
+        return p
+    terms = total.operand(0).resolved
+    same = terms.shape[-1] == p.shape[-1] and (terms == weights.resolved[..., None, :]).all()
+    return weights if same and (weights.limits()[0] >= 0).all() else p
+
+
 def _categorical_density(x: Cells, p: Cells) -> Cells:
+    p = _weights(p)
+    if p.shape[-1] <= FEW_CATEGORIES and x.known.all() and not x.graph.literal[x.resolved].any():
+        return equal(x[:, None], np.arange(1.0, p.shape[-1] + 1)).times(log(p)).sum() - log(p.sum())
     rows = p.resolved.reshape(-1, p.shape[-1])
     shared = rows[distinct_rows(rows)[0]].size <= x.ids.size
     # Take logs first where that is fewer logs, or none at all.
@@ -62,6 +78,7 @@ CATEGORICAL = family(
 
 
 def _multinomial_density(x: Cells, p: Cells, n: Cells) -> Cells:
+    p = _weights(p)
     return x.times(log(p)).sum() - n.times(log(p.sum())) + (log_gamma(n + 1) - log_gamma(x + 1).sum())
 
 

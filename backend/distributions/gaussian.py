@@ -12,6 +12,7 @@ from dsl.backend.distributions.shapes import mean_and_matrix
 from dsl.backend.graph.cells import Cells, apply, distinct_rows
 from dsl.backend.graph.namespace import NUMPY
 from dsl.backend.graph.store import Op
+from dsl.backend.graph.symbolic import square
 from dsl.backend.numerics import linalg
 from dsl.backend.numerics.elementary import LOG_SQRT_2PI
 
@@ -72,6 +73,12 @@ def _student_draw(rng: Any, shape: Any, mu: Any, precision: Any, k: Any) -> Any:
     return mu + _precision_draw(rng, shape, 0.0, precision) * spread[..., None]
 
 
+def _given_later(x: Cells, j: int, mu: Cells, precision: Cells, *_: Cells) -> tuple[Cells, Cells]:
+    """With P = L L', each element of L'(x - mu) is a standard normal."""
+    column = matrices.cholesky(precision)[:, j:, j]
+    return mu[:, j] - (column[:, 1:] * (x - mu)[:, j + 1 :]).sum() / column[:, 0], square(column[:, 0])
+
+
 NORMAL = family(
     "dmnorm",
     {"mu": VECTOR, "P": MATRIX},
@@ -81,6 +88,7 @@ NORMAL = family(
     event=mean_and_matrix,
     event_rank=1,
     standard=lambda mu, precision: (mu, diagonal(precision)),
+    standard_given_later=_given_later,
 )
 
 NORMAL_BY_COVARIANCE = family(
@@ -92,6 +100,7 @@ NORMAL_BY_COVARIANCE = family(
     event=mean_and_matrix,
     event_rank=1,
     standard=lambda mu, covariance: (mu, 1 / diagonal(covariance)),
+    standard_given_later=lambda x, j, mu, covariance: _given_later(x, j, mu, matrices.inverse(covariance)),
 )
 
 STUDENT = family(
@@ -103,6 +112,7 @@ STUDENT = family(
     event=mean_and_matrix,
     event_rank=1,
     standard=lambda mu, precision, k: (mu, diagonal(precision)),
+    standard_given_later=_given_later,
 )
 
 TABLE = [NORMAL, NORMAL_BY_COVARIANCE, STUDENT]

@@ -60,10 +60,13 @@ class Cells:
         return np.isin(graph.owner[ids], makers) & ~graph.known[ids] if makers else np.zeros(ids.shape, bool)
 
     def operand(self, position: int) -> "Cells":
-        """One scalar argument of the operations that made these cells."""
+        """One argument of the operations that made these cells. If it has axes, one node made them all."""
         ids, graph = self.resolved, self.graph
-        found = np.empty_like(ids)
-        for index in graph.owners(ids):
+        makers = graph.owners(ids)
+        found = np.empty(
+            ids.shape + (graph.nodes[makers[0]].args[position].shape[1:] if makers else ()), np.intp
+        )
+        for index in makers:
             node, here = graph.nodes[index], graph.owner[ids] == index
             found[here] = take_rows(node.args[position], node.row_of(ids[here]))
         return Cells(graph, found)
@@ -200,7 +203,8 @@ def arithmetic(op: Op, *args: Cells) -> Cells:
         result = np.where(literal[tested] & (graph.value[ids[tested]] == number), ids[kept], result)
     if not (rest := result < 0).any():
         return Cells(graph, result)
-    if not graph.sparse or rest.mean() > 1 - SPARSE_SHARE:
+    by_one = op is ops.MULTIPLY and not graph.known[result[~rest]].any()  # as by a state that is known
+    if not by_one and (not graph.sparse or rest.mean() > 1 - SPARSE_SHARE):
         return apply(op, *args)
     result[rest] = apply(op, *(arg.broadcast_to(result.shape)[rest] for arg in args)).ids
     return Cells(graph, result)
@@ -221,6 +225,8 @@ def apply(op: Op, *values: Any) -> Cells:
     key = (op, *((each.shape, _fingerprint(each)) for each in columns))
     if key not in graph.memo:
         first, inverse = distinct_rows(*columns)
+        if isinstance(first, np.ndarray) and len(first) > (1 - SPARSE_SHARE) * rows:
+            first = inverse = slice(None)
         columns = [take_rows(each, first) for each in columns]
         graph.memo[key] = _compute(graph, op, columns, event)[inverse]
     return Cells(graph, np.broadcast_to(graph.memo[key], (rows, *event)).reshape((*leading, *event)))

@@ -1,7 +1,7 @@
 """Forms of a few operations that XLA's CPU backend vectorises, where it does not vectorise its own."""
 
 import math
-from functools import partial, reduce
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,9 @@ def _series_log(x: Array) -> Array:
     for power in range(17, 0, -2):
         series = series * square + 2 / power
     result = jnp.where(exponent > 0, exponent - 1023, -math.inf) * math.log(2) + ratio * series
-    return jnp.where((x > 0) & (x < math.inf), result, jnp.where(x == 0, -math.inf, jnp.where(x > 0, x, math.nan)))
+    return jnp.where(
+        (x > 0) & (x < math.inf), result, jnp.where(x == 0, -math.inf, jnp.where(x > 0, x, math.nan))
+    )
 
 
 _series_log.defjvps(lambda change, _, x: change / x)
@@ -58,11 +60,30 @@ def sum_over(x: Array, axes: tuple[int, ...]) -> Array:
     return columns.sum(tuple(axis - leading for axis in axes if axis > leading))
 
 
-def max_over(x: Array, axis: int) -> Array:
-    """For values that are not NaN."""
-    if x.shape[axis] > UNROLLED:
-        return x.max(axis)
-    return reduce(lambda a, b: jnp.where(a > b, a, b), jnp.unstack(x, axis=axis))
+def _plain_gather(x: Array, index: Array) -> Array:
+    return x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _apart(x: Array, index: Array) -> Array:
+    """A gather that is not fused with its neighbours, whose arithmetic it would keep from vectorising."""
+    return lax.optimization_barrier(_plain_gather(lax.optimization_barrier(x), index))
+
+
+@jax.custom_vjp
+def _gather_both_ways(x: Array, index: Array, readers: Array) -> Array:
+    return _apart(x, index)
+
+
+_gather_both_ways.defvjp(
+    lambda x, index, readers: (_apart(x, index), readers),
+    lambda readers, cotangent: (sum_over(_apart(jnp.append(cotangent, 0.0), readers), (0,)), None, None),
+)
+
+
+def gather(x: Array, index: Array, readers: Array | None) -> Array:
+    if readers is not None:
+        return _gather_both_ways(x, index, readers)
+    return _apart(x, index) if index.size >= WORTH_VECTORISING else _plain_gather(x, index)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))
@@ -80,5 +101,10 @@ _spread.defvjp(lambda x, own, shape: (jnp.broadcast_to(x, shape), None), _gather
 
 def spread(x: Array, shape: tuple[int, ...]) -> Array:
     """Broadcast down the columns of a large array, with `sum_over` as the gradient. Else leave x as it is."""
-    wanted = x.ndim == len(shape) > 1 and x.shape[0] < shape[0] and x.size >= 4 and math.prod(shape) > UNROLLED * x.size
+    wanted = (
+        x.ndim == len(shape) > 1
+        and x.shape[0] < shape[0]
+        and x.size >= 4
+        and math.prod(shape) > UNROLLED * x.size
+    )
     return _spread(x, x.shape, shape) if wanted and math.prod(shape) >= WORTH_VECTORISING else x

@@ -65,12 +65,22 @@ def _with_partials(op: Op, xp: Any, axis: int) -> Any:
         ranks = op.ranks or (0,) * len(args)
         for slope, change, rank in zip(partials(xp, *args, **options), tangents, ranks, strict=True):
             if slope is not None and not isinstance(change, jax.custom_derivatives.SymbolicZero):
-                terms.append((slope * change).sum(axis=tuple(range(axis + 1 - rank, axis + 1))) if rank else slope * change)
+                terms.append(
+                    (slope * change).sum(axis=tuple(range(axis + 1 - rank, axis + 1)))
+                    if rank
+                    else slope * change
+                )
         return result, xp.broadcast_to(sum(terms[1:], terms[0]) if terms else 0.0, result.shape)
 
     wrapped = jax.custom_jvp(function)
     wrapped.defjvp(tangent, symbolic_zeros=True)
     return wrapped
+
+
+@dataclass(frozen=True)
+class Gather:
+    index: int  # names an array
+    back: int | None = None  # another: each source element's few readers, so that the gradient gathers too
 
 
 @dataclass(frozen=True)
@@ -80,8 +90,13 @@ class Read:
     shape: Shape  # of length 1 along each axis that it is to be broadcast over
     slots: tuple[tuple[int, int, int], ...] = ()  # (slot, start, stop)
     constants: int | None = None
-    take: Strided | int | None = None  # a number names an index array
+    take: Strided | Gather | None = None
     literal: float | None = None
+    repeat: tuple[Shape, Shape] | None = None  # what is taken is then broadcast from one shape to the other
+
+    @property
+    def fixed(self) -> bool:
+        return not self.slots
 
     def run(self, machine: Machine, index: Any = None) -> Any:
         xp = machine.xp
@@ -89,35 +104,48 @@ class Read:
             return np.full(self.shape, self.literal)
         if not self.slots and self.constants is not None:
             return machine.arrays[self.constants]
-        if self.take is None and index is None and len(self.slots) == 1 and self.constants is None:
-            return machine.shaped(machine.slots[self.slots[0][0]], self.shape)
         pieces = []
         for slot, start, stop in self.slots:
             size = math.prod(machine.slots[slot].shape[len(machine.batch) :])
-            whole = machine.shaped(machine.slots[slot], (size,))
-            pieces.append(Strided(((start, stop - start, 1),), (0,)).take(whole))
-        if self.constants is not None:
+            if stop - start == size == math.prod(self.shape) and self.take is None and index is None:
+                return machine.shaped(machine.slots[slot], self.shape)
             pieces.append(
-                machine.expanded(machine.arrays[self.constants], machine.arrays[self.constants].shape)
+                Strided(((start, stop - start, 1),), (0,)).take(machine.shaped(machine.slots[slot], (size,)))
             )
+        if self.constants is not None:
+            pieces.append(machine.expanded(constants := machine.arrays[self.constants], constants.shape))
         flat = xp.concatenate(pieces, axis=-1) if len(pieces) > 1 else pieces[0]
         if isinstance(self.take, Strided):
             flat = self.take.take(flat)
-        elif self.take is not None or index is not None:
-            index = index if self.take is None else machine.arrays[self.take]
-            flat = (
-                flat.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-                if xp.traced
-                else flat.take(index, axis=-1)
-            )
+        elif self.take or index is not None:
+            index = machine.arrays[self.take.index] if self.take else index
+            back = machine.arrays[self.take.back] if self.take and self.take.back is not None else None
+            flat = xp.gather(flat, index, back) if xp.traced else flat.take(index, axis=-1)
+        if self.repeat:
+            flat = machine.expanded(machine.shaped(flat, self.repeat[0]), self.repeat[1])
         return machine.shaped(flat, self.shape)
+
+
+@dataclass(frozen=True)
+class Slabs:
+    """An array whose slabs along one axis come from different places."""
+
+    shape: Shape
+    axis: int  # counted from the end
+    parts: tuple[tuple["Read | Slabs", Shape], ...]
+    fixed = False
+
+    def run(self, machine: Machine) -> Any:
+        return machine.xp.concatenate(
+            [machine.expanded(read.run(machine), shape) for read, shape in self.parts], self.axis
+        )
 
 
 @dataclass(frozen=True)
 class Argument:
     """A read with its op's own axes at full length. Its leading axes are left to broadcast."""
 
-    read: Read
+    read: Read | Slabs
     event: Shape
 
     def run(self, machine: Machine) -> Any:
@@ -137,7 +165,9 @@ class Step:
     axis: int = -1  # where a fold finds the axis that it reduces
 
     def run(self, machine: Machine) -> None:
-        machine.slots[self.slot] = machine.call(self.op, [arg.run(machine) for arg in self.args], self.shape, self.axis)
+        machine.slots[self.slot] = machine.call(
+            self.op, [arg.run(machine) for arg in self.args], self.shape, self.axis
+        )
 
 
 @dataclass(frozen=True)
@@ -145,7 +175,7 @@ class Feed:
     """An argument in a recurrence. Each element comes from before the loop or from within it."""
 
     shape: Shape  # (lanes, *event)
-    outer: Read | None  # (steps, lanes, *event)
+    outer: Read | Slabs | None  # (steps, lanes, *event)
     inner: Read | None
     index: int | None  # an array, if the inner positions change from step to step
     is_inner: int | None  # an array, if both kinds occur

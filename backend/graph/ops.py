@@ -39,7 +39,7 @@ def _sum(xp: Any, x: Any, axis: int = -1) -> Any:
 
 def _shifted_exp(xp: Any, x: Any, axis: int) -> tuple[Any, Any]:
     x = xp.where(x > LOWEST, x, -math.inf)  # NaN too: a state whose parameters are invalid has no mass
-    top = xp.maximum(xp.max_over(x, axis) if xp.traced else x.max(axis=axis), LOWEST)
+    top = xp.maximum(x.max(axis=axis), LOWEST)
     return xp.exp(x - xp.expand_dims(top, axis)), top
 
 
@@ -142,7 +142,7 @@ LOG1M_EXP = Op(
 )
 LOG_GAMMA = Op("log_gamma", lambda xp, x: xp.gammaln(x), partials=lambda xp, x: (gamma.digamma(xp, x),))
 
-SUM = Op("sum", _sum, ranks=(1,), folds=True)
+SUM = Op("sum", _sum, ranks=(1,), folds=True, spread=lambda x: _ratio_range(x, x))
 LOGSUMEXP = Op("logsumexp", _logsumexp, ranks=(1,), partials=_softmax, folds=True)
 SELECT = Op("select", _select, ranks=(0, 1))  # options[position], from 0; NaN where there is none
 CUT = Op("cut", lambda xp, x: x)

@@ -2,20 +2,27 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from dsl.backend.graph.cone import Cone, Part, Stage, longest_paths
-from dsl.backend.graph.instructions import Argument, Feed, Machine, Member, Read, Scan, Step
-from dsl.backend.graph.layout import as_strided, common_grid, grid_cuts, ragged_ranges, squeeze_repeats
+from dsl.backend.graph.instructions import Argument, Feed, Gather, Machine, Member, Read, Scan, Slabs, Step
+from dsl.backend.graph.layout import (
+    as_strided,
+    common_grid,
+    grid_cuts,
+    ragged_ranges,
+    readers_of,
+    squeeze_repeats,
+)
 from dsl.backend.graph.namespace import NUMPY
 from dsl.backend.graph.store import UNDEFINED, Graph, Ids, Shape
 from dsl.grammar.limits import ELEMENTS
 
 CONSTANT = -1  # the slot of a cell whose value is known
-LONG_AXIS = 16
+LONG_AXIS, MOST_SLABS = 16, 8
 BATCH_VALUES = 4_000_000  # draws are evaluated in batches of about this many intermediate values
 
 
@@ -24,7 +31,7 @@ class Code:
     """A program without its arrays. Equal code computes the same function of them."""
 
     steps: tuple[Step | Scan, ...]
-    outputs: tuple[tuple[Read, Shape], ...]
+    outputs: tuple[tuple[Read | Slabs, Shape], ...]
 
     def run(self, machine: Machine, inputs: Sequence[Any]) -> list[Any]:
         machine.slots.update(enumerate(inputs))
@@ -39,7 +46,9 @@ class Program:
     With `any_order`, each flat output comes as it lies in memory, and `orders` tells how that is.
     """
 
-    def __init__(self, graph: Graph, outputs: Sequence[Ids], inputs: Sequence[Ids] = (), any_order: bool = False) -> None:
+    def __init__(
+        self, graph: Graph, outputs: Sequence[Ids], inputs: Sequence[Ids] = (), any_order: bool = False
+    ) -> None:
         planner = _Planner(graph, inputs)
         cone = Cone(graph, outputs, inputs)
         steps = tuple(
@@ -110,7 +119,9 @@ class _Planner:
         slot, cuts = self.slot[firsts[0]], grid_cuts(self._address(firsts))
         if not cuts and slot != CONSTANT and self.sizes[slot] == ids.size:
             width = ids.size // len(ids)
-            return [size // width for size in np.cumprod(self.grids[slot][::-1]).tolist() if size % width == 0]
+            return [
+                size // width for size in np.cumprod(self.grids[slot][::-1]).tolist() if size % width == 0
+            ]
         return cuts
 
     def _rows_in_layout(self, part: Part) -> Ids:
@@ -127,26 +138,41 @@ class _Planner:
         for arg in (each for each in part.args if len(each) > 1 and each.size):
             cells = arg.reshape(len(arg), -1)[corners, 0]
             steps = np.abs(self._address(cells[1:]) - self._address(cells[:1]))
-            if (self.slot[cells] != CONSTANT).all() and steps.all() and grid[steps.argmin()] >= min(LONG_AXIS, max(grid)):
+            if (
+                (self.slot[cells] != CONSTANT).all()
+                and steps.all()
+                and grid[steps.argmin()] >= min(LONG_AXIS, max(grid))
+            ):
                 return rows.transpose(np.argsort(-steps))
-        return np.moveaxis(rows, next((axis for axis, length in enumerate(grid) if length >= LONG_AXIS), int(np.argmax(grid))), -1)
+        return np.moveaxis(
+            rows,
+            next((axis for axis, length in enumerate(grid) if length >= LONG_AXIS), int(np.argmax(grid))),
+            -1,
+        )
 
     def step(self, part: Part) -> Step:
         rows, node = self._rows_in_layout(part), part.node
-        laid_out = [arg[rows] if len(arg) > 1 else arg.reshape((1,) * rows.ndim + arg.shape[1:]) for arg in part.args]
+        laid_out = [
+            arg[rows] if len(arg) > 1 else arg.reshape((1,) * rows.ndim + arg.shape[1:]) for arg in part.args
+        ]
         ids, shape = part.ids[rows].ravel(), (*rows.shape, *node.event)
         events, axis = [arg.shape[1:] for arg in part.args], -1
-        if node.op.folds and rows.ndim and events[0][0] > 1 and np.ptp(self._address(laid_out[0].flat[:2])) != 1:
+        if (
+            node.op.folds
+            and rows.ndim
+            and events[0][0] > 1
+            and np.ptp(self._address(laid_out[0].flat[:2])) != 1
+        ):
             laid_out = [np.moveaxis(laid_out[0], -1, 0)]  # its axis is not the last in memory: keep it so
             events, axis = [laid_out[0].shape], -laid_out[0].ndim
         args = tuple(Argument(self.read(each), event) for each, event in zip(laid_out, events, strict=True))
         return Step(self._place(ids, np.arange(ids.size), shape), node.op, shape, args, axis)
 
-    def output(self, ids: Ids) -> tuple[Read, Shape]:
+    def output(self, ids: Ids) -> tuple[Read | Slabs, Shape]:
         grid = common_grid(ids.size, self._cuts(ids.ravel())) if ids.size else (0,)
         return self.read(ids.reshape(grid)), grid
 
-    def read(self, ids: Ids) -> Read:
+    def read(self, ids: Ids) -> Read | Slabs:
         ids, graph = squeeze_repeats(ids), self.graph
         slots = self.slot[ids]
         if (known := slots == CONSTANT).all():
@@ -155,20 +181,40 @@ class _Planner:
             return Read(ids.shape, constants=self._array(graph.value[ids]))
         sources, index = self._join(slots, self.position[ids], self.sizes, known.any())
         size, constants = sum(stop - start for _, start, stop in sources), None
-        if known.any():
-            distinct, inverse = np.unique(ids[known], return_inverse=True)
-            if len(inverse) * 2 <= ids.size and as_strided(
-                self._spliced(index, known, size), size + len(inverse)
-            ):
-                distinct, inverse = ids[known], np.arange(len(inverse))
-            constants, index[known] = self._array(graph.value[distinct]), size + inverse
-            size += len(distinct)
-        return Read(ids.shape, sources, constants, self._take(index, size))
+        if known.any() or (len(sources) > 1 and not as_strided(index, size)):
+            if slabs := self._slabs(ids, squeeze_repeats(slots)):
+                return slabs
+            if known.any():
+                distinct, inverse = np.unique(ids[known], return_inverse=True)
+                constants, index[known] = self._array(graph.value[distinct]), size + inverse
+                size += len(distinct)
+        return self._taken(Read(ids.shape, sources, constants), index, size, ~known)
 
-    @staticmethod
-    def _spliced(index: Ids, known: np.ndarray, size: int) -> Ids:
-        """The positions if each use of a constant had a copy of its own."""
-        return np.where(known, size + np.cumsum(known).reshape(known.shape) - 1, index)
+    def _slabs(self, ids: Ids, slots: Ids) -> Slabs | None:
+        if (
+            slots.size != max(slots.shape)
+            or len(cuts := np.flatnonzero(np.diff(slots.ravel())) + 1) >= MOST_SLABS
+        ):
+            return None
+        axis = int(np.argmax(slots.shape)) - ids.ndim
+        return Slabs(
+            ids.shape, axis, tuple((self.read(each), each.shape) for each in np.split(ids, cuts, axis))
+        )
+
+    def _taken(self, read: Read, index: Ids, size: int, varying: np.ndarray) -> Read:
+        if index.size == size and (index.ravel() == np.arange(size)).all():
+            return read
+        if strided := as_strided(index, size):
+            return replace(read, take=strided)
+        finer = index.reshape(common_grid(index.size, grid_cuts(index.ravel())))
+        core = squeeze_repeats(finer)
+        read = replace(read, repeat=(core.shape, finer.shape) if core.size < finer.size else None)
+        if strided := as_strided(core, size):
+            return replace(read, take=strided)
+        back = readers_of(core.ravel(), size, varying.ravel() if core.size == index.size else None)
+        return replace(
+            read, take=Gather(self._array(core.ravel()), None if back is None else self._array(back))
+        )
 
     @staticmethod
     def _join(
@@ -187,11 +233,6 @@ class _Planner:
                 sources.append((slot, start, stop))
                 offset += stop - start
         return tuple(sources), index
-
-    def _take(self, index: Ids, size: int) -> Any:
-        if index.size == size and (index.ravel() == np.arange(size)).all():
-            return None
-        return as_strided(index, size) or self._array(index.ravel())
 
     def scan(self, stage: Stage) -> Scan:
         """Each row runs at the earliest step that it can, with the parts in their order within a step."""
@@ -225,7 +266,7 @@ class _Planner:
         outer_read = in_use = None
         if not inner.all():
             outer_read = self.read(_fill(ids, outer) if outer.any() else np.full((1,) * ids.ndim, UNDEFINED))
-            if not used.all() and (outer_read.slots or not outer.any()):
+            if not used.all() and (not outer_read.fixed or not outer.any()):
                 in_use = self._array(squeeze_repeats(used & outer))
         if not inner.any():
             return Feed(ids.shape[1:], outer_read, None, None, None, in_use)
@@ -242,13 +283,12 @@ class _Planner:
             sum(stop - start for _, start, stop in sources),
             None if inner.all() else self._array(inner),
         )
-        if len(index := squeeze_repeats(index)) > 1:
-            read, varying = Read(index.shape[1:], sources), self._array(index.reshape(len(index), -1))
+        index = squeeze_repeats(index)
+        read, varying = Read(index.shape[1:], sources), None
+        if len(index) > 1:
+            varying = self._array(index.reshape(len(index), -1))
         else:
-            read, varying = (
-                Read(index.shape[1:], sources, None, as_strided(index, size) or self._array(index.ravel())),
-                None,
-            )
+            read = self._taken(read, index[0], size, np.ones(index.size, bool))
         return Feed(ids.shape[1:], outer_read, read, varying, is_inner, in_use)
 
 

@@ -10,8 +10,9 @@ Warm-up estimates w and y for each element. They are inputs of the program, so t
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from dsl.backend.graph.store import Graph, Ids, Mask, Shape
 from dsl.backend.posterior.order import EITHER, HIGH, LOW, Order
 from dsl.backend.posterior.roles import Roles
 
+SHORT_VECTOR = 5  # its elements are standardised one given another, so correlations make no funnel
 LONGEST_STANDARDISED_CHAIN = 3000  # a longer one would cost more as a scan than it gains
 
 
@@ -119,32 +121,38 @@ class Coordinates:
         self.blocks.append(Block(factor.x, *made[0], inverse, "embedded"))
 
     def _elementwise(self, factor: Factor) -> None:
-        graph, hints = self.graph, None
-        if factor.distribution.standard and self._may_standardise(factor):
-            hints = broadcast(
-                Cells(graph, factor.x), *factor.distribution.standard(*factor.arguments(graph))
-            )[1:]
-        natural = [
-            each if isinstance(each, float | int) else math.nan
-            for each in factor.distribution.support(*factor.arguments(graph))
+        distribution, x, arguments = (
+            factor.distribution,
+            Cells(self.graph, factor.x),
+            factor.arguments(self.graph),
+        )
+        support = [
+            each if isinstance(each, float | int) else math.nan for each in distribution.support(*arguments)
         ]
-        lower, upper = Cells(graph, self.lower[factor.x]), Cells(graph, self.upper[factor.x])
+        if not distribution.standard or not self._may_standardise(factor):
+            self._bounded(x, support, [])
+        elif distribution.standard_given_later and x.shape[-1] <= SHORT_VECTOR:
+            for j in reversed(range(x.shape[-1])):
+                self._bounded(x[:, j], support, distribution.standard_given_later(x, j, *arguments))
+        else:
+            self._bounded(x, support, distribution.standard(*arguments))
+
+    def _bounded(self, x: Cells, support: list[float], hints: Sequence[Any]) -> None:
+        """One block for each kind of bounds. The hints are a location and a precision, if any."""
+        hints = broadcast(x, *hints)[1:]
+        lower, upper = Cells(self.graph, self.lower[x.ids]), Cells(self.graph, self.upper[x.ids])
         has_lower, has_upper = lower.value != -math.inf, upper.value != math.inf
-        for below in (False, True):
-            for above in (False, True):
-                if not (here := ~graph.known[factor.x] & (has_lower == below) & (has_upper == above)).any():
-                    continue
-                low, high = lower[here] if below else None, upper[here] if above else None
-                location = precision = None
-                if hints and not hints[1][here].known.all():
-                    location, precision = (each[here] for each in hints)
-                    if natural == [-math.inf, math.inf]:
-                        location, precision = _within(location, precision, low, high)
-                    elif (lower[here].value != natural[0]).any() or (upper[here].value != natural[1]).any():
-                        precision = None
-                self._interval(
-                    factor.x[here], low, high, *self._fresh((int(here.sum()),), location, precision)
-                )
+        for below, above in product((False, True), repeat=2):
+            if not (here := ~x.known & (has_lower == below) & (has_upper == above)).any():
+                continue
+            low, high = lower[here] if below else None, upper[here] if above else None
+            location = precision = None
+            if hints and not hints[1][here].known.all():
+                if support == [-math.inf, math.inf]:
+                    location, precision = _within(hints[0][here], hints[1][here], low, high)
+                elif (lower[here].value == support[0]).all() and (upper[here].value == support[1]).all():
+                    location, precision = hints[0][here], hints[1][here]
+            self._interval(x.ids[here], low, high, *self._fresh((int(here.sum()),), location, precision))
 
     def _may_standardise(self, factor: Factor) -> bool:
         return not factor.conditional and not self.centred[factor.x].any()

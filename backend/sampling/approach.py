@@ -14,9 +14,11 @@ from dsl.backend.sampling.metric import Metric, diagonal_scale
 from dsl.backend.sampling.protocol import Statistic
 from dsl.backend.sampling.start import find_starts
 
-LEG, LEAST_LEGS, MOST_LEGS = 14, 3, 24
-SCOUT_LEAPFROGS = 6
-EXTRA_SCOUTS = 12
+LEG, LEAST_LEGS, MOST_LEGS = 14, 3, 30
+SCOUT_LEAPFROGS, LEG_WORK = (4, 24), 600_000  # a cheap model can afford longer trajectories
+SCOUT_LENGTH, SCOUT_ACCEPTANCE = 4.0, 0.75
+PATIENCE = 6  # a scout goes on if, at its present rate, it could catch up within this many legs
+AGREEMENT, EXTRA_SCOUTS = 0.5, 10
 NEGLIGIBLE_LOG_MASS = 10.0
 
 
@@ -27,20 +29,23 @@ def log_masses(trace: Trace, previous: Floats) -> Floats:
     return trace.statistics[:, half:, Statistic.LOG_DENSITY].mean(axis=1) + np.log(scale).sum(axis=-1)
 
 
-def competitive(masses: Floats, size: int) -> Mask:
+def competitive(masses: Floats, size: int, best: float | None = None) -> Mask:
     """The margin grows with the size, as the error of the estimates does."""
-    return masses >= masses.max() - NEGLIGIBLE_LOG_MASS - 2 * np.sqrt(size) - 0.1 * size
+    return (
+        masses
+        >= (masses.max() if best is None else best) - NEGLIGIBLE_LOG_MASS - 2 * np.sqrt(size) - 0.1 * size
+    )
 
 
 def approach(
     runner: Runner, settings: Floats, given: list[Floats], count: int, rng: np.random.Generator
 ) -> list[Chain]:
     """`count` chains. Those with a given start keep to wherever it leads."""
-    starts = [*given, *find_starts(runner.target, settings, max(count, 4) + 2, rng)]
-    scouts, masses = _scout(runner, settings, np.array(starts), rng)
-    if not competitive(masses, runner.size).all():
+    starts = [*given, *find_starts(runner.target, settings, max(count, 4) + 1, rng)]
+    scouts, masses = _scout(runner, settings, np.array(starts), -np.inf, rng)
+    if competitive(masses, runner.size).mean() <= AGREEMENT:
         more, more_masses = _scout(
-            runner, settings, find_starts(runner.target, settings, EXTRA_SCOUTS, rng), rng
+            runner, settings, find_starts(runner.target, settings, EXTRA_SCOUTS, rng), masses.max(), rng
         )
         scouts, masses = scouts + more, np.append(masses, more_masses)
     good = np.flatnonzero(competitive(masses, runner.size))
@@ -48,41 +53,50 @@ def approach(
     chosen = [*range(len(given)), *np.resize(good, count - len(given))]
     if masses.argmax() not in chosen and len(given) < count:
         chosen[-1] = masses.argmax()
-    return [replace(scouts[each], rng=own) for each, own in zip(chosen, rng.spawn(count), strict=True)]
+    return [
+        replace(scouts[each], rng=own, tuned=replace(scouts[each].tuned, acceptance=Tuned.acceptance))
+        for each, own in zip(chosen, rng.spawn(count), strict=True)
+    ]
 
 
 def _scout(
-    runner: Runner, settings: Floats, starts: Floats, rng: np.random.Generator
+    runner: Runner, settings: Floats, starts: Floats, best: float, rng: np.random.Generator
 ) -> tuple[list[Chain], Floats]:
-    """Short runs, each with a diagonal metric of its own, until the log density stops rising."""
-    smooth, log_step = runner.smooth, -0.25 * np.log(runner.smooth + 1) - 0.5
-    tuned = Tuned(
-        Metric(np.ones(smooth)), np.full(runner.size - smooth, 4.0), settings, most_leapfrogs=SCOUT_LEAPFROGS
+    """Short runs, each with a diagonal metric of its own, while they rise fast enough to matter."""
+    smooth, log_step, widths = (
+        runner.smooth,
+        -0.25 * np.log(runner.smooth + 1) - 0.5,
+        np.full(runner.size - runner.smooth, 4.0),
     )
+    leapfrogs = int(np.clip(LEG_WORK / (LEG * runner.cost), *SCOUT_LEAPFROGS))
+    tuned = Tuned(Metric(np.ones(smooth)), widths, settings, SCOUT_LENGTH, SCOUT_ACCEPTANCE, leapfrogs)
     scales = 1 / np.sqrt(1 + np.abs(runner.gradients(starts, tuned)[1]))
     scouts = [
         Chain(start, own, tuned, log_step) for start, own in zip(starts, rng.spawn(len(starts)), strict=True)
     ]
     heights, masses = np.full((2, len(starts)), -np.inf)
-    rising, calm = np.arange(len(starts)), np.zeros(len(starts), int)
+    active, rises = np.arange(len(starts)), np.zeros(len(starts))
     for leg in range(MOST_LEGS):
-        for each in rising:
+        for each in active:
             scouts[each].tuned = replace(scouts[each].tuned, metric=Metric(scales[each]))
             scouts[each].log_step = (scouts[each].log_step + log_step) / 2
-        trace = runner.advance([scouts[each] for each in rising], LEG, gains=1.0)
-        masses[rising] = log_masses(trace, scales[rising])
-        scales[rising] = diagonal_scale(
-            trace.positions[:, 2:, :smooth], trace.gradients[:, 2:], scales[rising], 5
+        trace = runner.advance([scouts[each] for each in active], LEG, gains=1.0)
+        masses[active] = log_masses(trace, scales[active])
+        scales[active] = diagonal_scale(
+            trace.positions[:, 2:, :smooth], trace.gradients[:, 2:], scales[active], 5
         )
-        for each, positions in zip(rising, trace.positions, strict=True):
-            widths = np.maximum(scouts[each].tuned.widths, 4 * np.ptp(positions[:, smooth:], axis=0))
-            scouts[each].tuned = replace(scouts[each].tuned, widths=widths)
+        for each, positions in zip(active, trace.positions, strict=True) if widths.size else ():
+            wider = np.maximum(scouts[each].tuned.widths, 4 * np.ptp(positions[:, smooth:], axis=0))
+            scouts[each].tuned = replace(scouts[each].tuned, widths=wider)
         height = trace.statistics[:, LEG // 2 :, Statistic.LOG_DENSITY].mean(axis=1)
-        calm[rising] = np.where(height > heights[rising] + 1 + np.sqrt(runner.size), 0, calm[rising] + 1)
-        heights[rising] = np.maximum(height, heights[rising])
-        rising = np.flatnonzero(
-            calm < np.where(competitive(masses, runner.size), 1, 3) + (leg + 1 < LEAST_LEGS)
+        rises[active] = (
+            np.nan_to_num(np.maximum(height - heights[active], 0), posinf=1e300)
+            if np.isfinite(height).any()
+            else 0
         )
-        if not rising.size:
+        heights[active] = np.maximum(height, heights[active])
+        hopeful = competitive(masses + PATIENCE * rises, runner.size, max(best, masses.max()))
+        active = np.flatnonzero(((rises > 1 + np.sqrt(runner.size)) & hopeful) | (leg + 1 < LEAST_LEGS))
+        if not active.size:
             break
     return scouts, masses

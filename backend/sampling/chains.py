@@ -29,7 +29,7 @@ class Tuned:
     widths: Floats
     settings: Floats
     length: float = 1.9  # the mean duration of a trajectory
-    acceptance: float = 0.8
+    acceptance: float = 0.85
     most_leapfrogs: int = 512
 
 
@@ -81,6 +81,10 @@ class Runner:
         self.pool = ThreadPoolExecutor(cores, "dsl")
         self.stopping = False
 
+    def iteration_cost(self, chain: Chain) -> float:
+        leapfrogs = min(chain.tuned.length / math.exp(chain.log_step), chain.tuned.most_leapfrogs)
+        return (leapfrogs + 1) * self.cost + self.sweep_cost
+
     def _blank(self) -> Floats:
         return np.zeros((self.rows, self.size + len(Plan)))
 
@@ -127,11 +131,17 @@ class Runner:
         ]
 
     def advance(
-        self, chains: Sequence[Chain], count: int, gains: Any = 0.0, spread: float = 0.5, thin: int = 1
+        self,
+        chains: Sequence[Chain],
+        count: int,
+        gains: Any = 0.0,
+        spread: float = 0.5,
+        share: float = 1,
+        thin: int = 1,
     ) -> Trace:
-        """Move each chain on by `count * thin` iterations, whose durations vary by ±spread of the mean."""
+        """Move each chain on by `count * thin` iterations, of ±spread around a share of the tuned length."""
         gains = np.broadcast_to(gains, count * thin)
-        results = self.map(lambda chain: self._advance(chain, gains, spread, thin), chains)
+        results = self.map(lambda chain: self._advance(chain, gains, spread, share, thin), chains)
         output, leapfrogs, durations = (np.stack(each) for each in zip(*results, strict=True))
         self.work += thin * (
             float(leapfrogs.sum() + leapfrogs.size) * self.cost + leapfrogs.size * self.sweep_cost
@@ -139,7 +149,7 @@ class Runner:
         return Trace(*np.split(output, [self.size, self.size + self.smooth], axis=-1), leapfrogs, durations)
 
     def _advance(
-        self, chain: Chain, gains: Floats, spread: float, thin: int
+        self, chain: Chain, gains: Floats, spread: float, share: float, thin: int
     ) -> tuple[Floats, Floats, Floats]:
         tuned, rng, size = chain.tuned, chain.rng, self.size
         tuning, longest, kept = self._tuning(tuned), math.log(tuned.length), []
@@ -153,7 +163,9 @@ class Runner:
                 rng.standard_normal((count, self.smooth))
             )
             uniform, step = rng.random((4, count)), math.exp(chain.log_step)
-            steps = min(tuned.length / step, tuned.most_leapfrogs) * (1 + spread * (2 * uniform[0] - 1))
+            steps = min(share * tuned.length / step, tuned.most_leapfrogs) * (
+                1 + spread * (2 * uniform[0] - 1)
+            )
             plan[:, Plan.LEAPFROGS] = leapfrogs = np.maximum(np.floor(steps + uniform[3]), 1)
             small = uniform[1] < SMALL_STEP_SHARE
             plan[:, Plan.JITTER] = np.where(

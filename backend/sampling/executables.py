@@ -28,7 +28,12 @@ CACHE_BYTES = 500_000_000
 KEPT_IN_MEMORY = 32
 # XLA runs these through its runtime, so a loop that has one cannot be a single kernel.
 NEEDS_RUNTIME = re.compile(r"stablehlo\.(custom_call|sort|fft|cholesky|triangular_solve)\b")
-OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_experimental_ynn_fusion_type": "", "xla_backend_optimization_level": 1, "xla_disable_hlo_passes": "tree_reduction_rewriter,cpu-parallel-task-assigner"}
+OPTIONS = {
+    "xla_backend_optimization_level": 1,  # as fast at run time, and a quarter quicker to compile
+    "xla_disable_hlo_passes": "tree_reduction_rewriter,cpu-parallel-task-assigner",  # chains have the cores
+    "xla_cpu_experimental_ynn_fusion_type": "",  # neither of these can be part of a single kernel
+    "xla_cpu_use_fusion_emitters": False,
+}
 
 _in_memory: dict[str, Any] = {}
 
@@ -72,12 +77,21 @@ def _compile(kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
     if jax.default_backend() != "cpu":
         return program.lower(*arguments).compile()
     lowered = jax.jit(partial(_as_one_kernel, program)).lower(*arguments)
-    if NEEDS_RUNTIME.search(lowered.as_text()) or os.environ.get("DSL_X_THUNKS"):
-        lowered = program.lower(*arguments)
+    if not NEEDS_RUNTIME.search(lowered.as_text()):
+        with suppress(jax.errors.JaxRuntimeError):
+            return _with_known_options(lowered, OPTIONS)
+    return _with_known_options(program.lower(*arguments), OPTIONS)
+
+
+def _with_known_options(lowered: Any, options: dict[str, Any]) -> Any:
+    """Options come and go between XLA's releases. It refuses an unknown one at once, by name."""
     try:
-        return lowered.compile(OPTIONS)
-    except jax.errors.JaxRuntimeError:  # options come and go between XLA's releases
-        return lowered.compile()
+        return lowered.compile(options)
+    except jax.errors.JaxRuntimeError as error:
+        known = {name: value for name, value in options.items() if name not in str(error)}
+        if len(known) == len(options):
+            raise
+        return _with_known_options(lowered, known)
 
 
 def _as_one_kernel(program: Callable[..., Any], *arguments: Any) -> Any:

@@ -47,7 +47,7 @@ def run_chunk(
 
     def iterate(i: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         position, value, slope, log_step, output = carry
-        row = lax.dynamic_index_in_dim(rows, i, keepdims=False)
+        row = lax.optimization_barrier(lax.dynamic_index_in_dim(rows, i, keepdims=False))
         plan = row[size:]
         placed = plan[Plan.LEAPFROGS] == 0
         position = jnp.where(placed, row[:size], position)
@@ -79,7 +79,13 @@ def run_chunk(
             moving, value, slope = (jnp.where(accepted, end[field], start[field]) for field in (0, 2, 3))
             position = jnp.concatenate([moving, stepwise])
         record = jnp.concatenate([position, slope, jnp.stack([value, acceptance, outcome, log_step])])
-        return position, value, slope, log_step, lax.dynamic_update_index_in_dim(output, record, i, 0)
+        return (
+            position,
+            value,
+            slope,
+            log_step,
+            lax.dynamic_update_index_in_dim(output, lax.optimization_barrier(record), i, 0),
+        )
 
     output = jnp.zeros((len(rows), size + smooth + len(Statistic)))
     carry = jnp.zeros(size), jnp.zeros(()), jnp.zeros(smooth), control[Control.LOG_STEP], output
@@ -102,10 +108,10 @@ def _kinetic_energy(tuning: Tuning, momentum: Array) -> tuple[Array, Array]:
 
     def add_block(block: Array, velocity: Array) -> Array:
         directions, stretch = (
-            lax.dynamic_index_in_dim(each, block, keepdims=False)
-            for each in (tuning.directions, tuning.stretch)
+            each.at[block].get(wrap_negative_indices=False) for each in (tuning.directions, tuning.stretch)
         )
-        amounts = stretch * (directions * scaled).sum(axis=1)
+        directions = lax.optimization_barrier(directions)
+        amounts = stretch * (directions @ scaled)
         return sum((amounts[k] * directions[k] for k in range(len(directions))), velocity)
 
     velocity = tuning.scale * lax.fori_loop(0, tuning.blocks, add_block, scaled)

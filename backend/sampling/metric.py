@@ -13,7 +13,7 @@ from dsl.backend.sampling.protocol import BLOCK
 
 MOST_DIRECTIONS, MOST_ENTRIES = 96, 200_000
 WORTH_A_DIRECTION = 2.0  # the least factor by which its variance must differ from 1
-RIDGE = 1e-5
+RIDGE, FITTED_SHARE = 1e-5, 0.75
 MOST_SUBSPACE = 500
 
 
@@ -53,20 +53,25 @@ def estimate_metric(positions: Floats, gradients: Floats, previous: Floats) -> M
     x, g = x / scale, g * scale
     if size == 1 or not np.isfinite(g).all() or np.abs(g).max() > 1e100:
         return Metric(scale)
-    if size > min(MOST_SUBSPACE, len(x)):
-        basis = _leading_subspace(np.vstack([x, g]), min(MOST_SUBSPACE // 2, len(x) // 4))
-        x, g = x @ basis, g @ basis
-    ridge = RIDGE * np.eye(x.shape[1])
+    held_out = np.arange(len(x)) % positions.shape[1] >= FITTED_SHARE * positions.shape[1]
+    fitted = [x[~held_out], g[~held_out]]
+    if size > min(MOST_SUBSPACE, len(fitted[0])):
+        basis = _leading_subspace(np.vstack(fitted), min(MOST_SUBSPACE // 3, len(fitted[0]) // 3))
+        fitted = [each @ basis for each in fitted]
     try:
-        variances, directions = _geometric_mean(x.T @ x / len(x) + ridge, g.T @ g / len(g) + ridge)
+        directions = _geometric_mean(
+            *(each.T @ each / len(each) + RIDGE * np.eye(each.shape[1]) for each in fitted)
+        )
     except np.linalg.LinAlgError:
         return Metric(scale)
+    directions = directions if basis is None else basis @ directions
+    # Each direction's variance is judged on draws that had no part in choosing it.
+    spreads = [np.square(each[held_out] @ directions).sum(axis=0) + 1e-12 for each in (x, g)]
+    variances = np.sqrt(spreads[0] / spreads[1])
     gain = np.abs(np.log(variances))
     worth = np.log(WORTH_A_DIRECTION if size > 4 * BLOCK else 1.2)
-    count = min(BLOCK * -(-int((gain > worth).sum()) // BLOCK), most_directions(size))
-    kept = np.argsort(-gain)[:count]
-    directions = directions[:, kept] if basis is None else basis @ directions[:, kept]
-    return Metric(scale, directions.T, variances[kept])
+    kept = np.argsort(-gain)[: min(BLOCK * -(-int((gain > worth).sum()) // BLOCK), most_directions(size))]
+    return Metric(scale, directions[:, kept].T, variances[kept])
 
 
 def _leading_subspace(rows: Floats, count: int) -> Floats:
@@ -77,10 +82,9 @@ def _leading_subspace(rows: Floats, count: int) -> Floats:
     return basis
 
 
-def _geometric_mean(covariance: Floats, information: Floats) -> tuple[Floats, Floats]:
-    """The eigenvalues and eigenvectors of the matrix M for which M information M = covariance."""
+def _geometric_mean(covariance: Floats, information: Floats) -> Floats:
+    """The eigenvectors of the matrix M for which M information M = covariance."""
     root = np.linalg.cholesky(information)
     values, vectors = np.linalg.eigh(root.T @ covariance @ root)
     half = np.linalg.solve(root.T, vectors * np.maximum(values, 1e-14) ** 0.25)
-    values, vectors = np.linalg.eigh(half @ half.T)
-    return np.maximum(values, 1e-12), vectors
+    return np.linalg.eigh(half @ half.T)[1]

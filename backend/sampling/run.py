@@ -19,8 +19,13 @@ from dsl.grammar.limits import STORED_VALUES
 if TYPE_CHECKING:
     from dsl.backend.sampling.chains import Chain, Runner
 
-WARMUP, FIRST_DRAWS = 600, 1000
-MOST_DRAWS, MOST_ITERATIONS, MOST_WORK = 8000, 256_000, 8e10  # the budget when the number of draws is open
+WARMUP, FIRST_DRAWS = 1000, 1000
+MOST_FIRST_DRAWS, CHEAP_WORK, DIAGNOSIS_WORK = (
+    4000,
+    6e8,
+    400,
+)  # more draws, where they cost little, show rare regions
+MOST_DRAWS, MOST_ITERATIONS, MOST_WORK = 8000, 256_000, 3e10  # the budget when the number of draws is open
 MOST_RETUNINGS, WORTH_RETUNING = 2, 3.0
 REPORTED_WORK = 5e8  # progress is reported about this often
 WINDOW_MARGIN = 0.75  # a cut-off count that reaches this share of its window needs a wider one
@@ -33,6 +38,7 @@ class Request:
     draws: int | None = None
     thin: int = 1
     inits: list[Floats] = field(default_factory=list)  # values by cell, NaN where not given
+    given: Floats | None = None  # the values of the target's given cells
     report: Callable[[str, int, int], None] = lambda phase, done, total: None
     timings: dict[str, float] = field(
         default_factory=lambda: dict.fromkeys(("compile", "warmup", "sampling"), 0.0)
@@ -110,14 +116,14 @@ def _sample(target: Target, request: Request, rng: np.random.Generator) -> Run:
         float(request.chains) * (request.draws or FIRST_DRAWS) * max(1, len(target.position)), "this run"
     )
     if not np.isfinite(target.density.constant):
-        raise no_start(target, first_settings(target), np.zeros(len(target.position)))
+        raise no_start(target, first_settings(target, request.given), np.zeros(len(target.position)))
     if target.position.size:
         run = _markov_chains(target, request, rng)
     else:  # every draw is independent: summed out or drawn forwards
         shape = (request.chains, request.draws or FIRST_DRAWS)
         run = Run(
             target,
-            first_settings(target),
+            first_settings(target, request.given),
             np.empty((*shape, 0)),
             np.zeros((*shape, len(Statistic))),
             np.zeros(shape),
@@ -156,12 +162,16 @@ def start_chains(
 
 
 def _markov_chains(target: Target, request: Request, rng: np.random.Generator) -> Run:
-    runner, chains = start_chains(target, request, rng)
+    runner, chains = start_chains(target, request, rng, request.given)
     from dsl.backend.sampling.chains import retune
     from dsl.backend.sampling.warmup import HIGHEST_ACCEPTANCE, warm_up
 
     thin, retunings, before = request.thin, 0, runner.work
-    parts = _draw(runner, chains, request, request.draws or FIRST_DRAWS, thin)
+    affordable = CHEAP_WORK / (
+        len(chains) * (thin * runner.iteration_cost(chains[0]) + DIAGNOSIS_WORK * runner.size)
+    )
+    first = 500 * int(np.clip(affordable, FIRST_DRAWS, MOST_FIRST_DRAWS) // 500)
+    parts = _draw(runner, chains, request, request.draws or first, thin)
     most = int(np.clip(STORED_VALUES.value // (4 * len(chains) * runner.size), FIRST_DRAWS, MOST_DRAWS))
     while True:
         run = Run(target, chains[0].tuned.settings, *parts)
@@ -190,11 +200,7 @@ def _markov_chains(target: Target, request: Request, rng: np.random.Generator) -
 
 
 def _draw(runner: "Runner", chains: list["Chain"], request: Request, count: int, thin: int) -> list[Floats]:
-    leapfrogs = min(chains[0].tuned.length / np.exp(chains[0].log_step), chains[0].tuned.most_leapfrogs)
-    size, traces = (
-        max(1, int(REPORTED_WORK / (thin * len(chains) * (leapfrogs * runner.cost + runner.sweep_cost)))),
-        [],
-    )
+    size, traces = max(1, int(REPORTED_WORK / (thin * len(chains) * runner.iteration_cost(chains[0])))), []
     with request.timed("sampling"):
         for done in range(0, count, size):
             request.report("sampling", done, count)

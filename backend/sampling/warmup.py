@@ -1,6 +1,8 @@
 """Adapt the centring, the metric, the trajectory length and the step size, from all chains together."""
 
 from collections.abc import Callable
+from itertools import cycle
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,71 +13,96 @@ from dsl.backend.sampling.metric import Metric, estimate_metric
 from dsl.backend.sampling.protocol import Outcome, Statistic
 from dsl.backend.sampling.start import standardise
 
-WINDOW_ENDS = (0.03, 0.08, 0.17, 0.34, 0.68)  # shares of warm-up; the rest tunes the step size alone
 LEAST_WINDOW, LEAST_FOR_LENGTH = 10, 150
 WIDE_SPREAD = 0.9  # trajectories vary this much in warm-up, to show what each length achieves
-LENGTH_FACTORS = np.array([0.4, 0.55, 0.75, 1.0, 1.27])
-VARIANCE_WEIGHT = 3.0  # the ESS of a square may be this many times lower than that of the mean
+# On a normal, a trajectory turns through an angle, and the correlation that it leaves is the cosine.
+BEST_ANGLE, ANGLES = 1.85, np.linspace(0.05, 2.4, 48)
+DECAY_AT_ANGLES = 1 - np.cos(ANGLES) * np.sinc(WIDE_SPREAD * ANGLES / np.pi)
+ITERATION_COST = 3.0  # in gradients: the density itself, the random numbers and a share of warm-up
+WELL_MIXED, BRISK = 0.3, 0.3  # once draws are this efficient, estimation needs only this share of the length
 HIGHEST_ACCEPTANCE, TOLERATED_DIVERGENCES = 0.95, 0.02
+
+
+class Window(NamedTuple):
+    end: float  # as a share of warm-up
+    most_leapfrogs: int
+    tunes_shape: bool  # the centring and the metric
+    tunes_length: bool
+
+
+WINDOWS = (
+    Window(0.02, 16, True, False),
+    Window(0.06, 32, True, False),
+    Window(0.14, 64, True, True),
+    Window(0.22, 128, True, True),
+    Window(0.72, 256, True, False),
+    Window(0.82, 512, False, True),
+    Window(0.92, 512, False, True),
+)
+EARLY = 0.2  # until this share of warm-up, chains may be moved out of a mode of negligible mass
 
 
 def warm_up(
     runner: Runner, chains: list[Chain], iterations: int, movable: int, report: Callable[[int], None]
 ) -> None:
-    """The last `movable` chains may be moved out of a mode that turns out to have negligible mass."""
-    scales = np.array([chain.tuned.metric.scale for chain in chains])
-    retune(chains, metric=Metric(np.exp(np.log(scales).mean(axis=0))))
-    done = 0
-    for number, end in enumerate(round(share * iterations) for share in WINDOW_ENDS):
-        if end - done < LEAST_WINDOW:
+    """Only the last `movable` chains may be moved. What is left after the windows tunes the step size."""
+    if any(each.tuned is not chains[0].tuned for each in chains):
+        retune(
+            chains,
+            metric=Metric(np.exp(np.mean([np.log(each.tuned.metric.scale) for each in chains], axis=0))),
+        )
+    done, efficiency = 0, 0.0
+    for window in WINDOWS:
+        if (count := round(window.end * iterations) - done) < LEAST_WINDOW:
             continue
-        retune(chains, most_leapfrogs=16 * 2**number)
-        trace = _advance(runner, chains, end - done, WIDE_SPREAD)
-        good = competitive(log_masses(trace, chains[0].tuned.metric.scale), runner.size)
-        good[: len(chains) - movable if number < 3 else None] = True
-        trace = Trace(*(each[good] for each in trace))
-        for place in np.flatnonzero(~good):
-            chains[place].position = trace.positions[place % len(trace.positions), (end - done) // 2]
-        adapt(runner, chains, trace)
-        report(end - done)
-        done = end
-    retune(chains, most_leapfrogs=512)
-    settle_step(runner, chains, iterations - done)
+        retune(chains, most_leapfrogs=window.most_leapfrogs)
+        brisk = efficiency > WELL_MIXED and not window.tunes_length
+        trace = _advance(runner, chains, count, WIDE_SPREAD, BRISK if brisk else 1)
+        if window.end < EARLY and movable:
+            trace = _leave_minor_modes(runner, chains, trace, movable)
+        if (
+            runner.smooth
+            and not brisk
+            and window.end > EARLY / 2
+            and trace.durations.size >= LEAST_FOR_LENGTH
+        ):
+            efficiency = _tune_length(chains, trace)
+        if window.tunes_shape:
+            _tune_shape(runner, chains, trace)
+        report(count)
+        done += count
+    retune(chains, most_leapfrogs=WINDOWS[-1].most_leapfrogs)
+    if iterations > done:
+        _advance(runner, chains, iterations - done, 0.5, 1, settled=20)
     report(iterations - done)
 
 
-def settle_step(runner: Runner, chains: list[Chain], iterations: int) -> None:
-    if iterations:
-        log_steps = _advance(runner, chains, iterations, 0.5).statistics[
-            :, iterations // 3 :, Statistic.LOG_STEP
-        ]
-        for chain in chains:
-            chain.log_step = float(log_steps.mean())
-
-
-def _advance(runner: Runner, chains: list[Chain], count: int, spread: float) -> Trace:
-    trace = runner.advance(chains, count, 1.5 / (np.arange(count) + 4.0) ** 0.7, spread)
-    log_step = float(np.median(trace.statistics[:, count // 2 :, Statistic.LOG_STEP]))
+def _advance(
+    runner: Runner, chains: list[Chain], count: int, spread: float, share: float, settled: int = 4
+) -> Trace:
+    trace = runner.advance(chains, count, 1.5 / (np.arange(count) + settled) ** 0.7, spread, share)
+    log_step = float(np.median(trace.statistics[:, count // 3 :, Statistic.LOG_STEP]))
     for chain in chains:
         chain.log_step = log_step
     return trace
 
 
-def adapt(runner: Runner, chains: list[Chain], trace: Trace) -> None:
-    smooth, tuned = runner.smooth, chains[0].tuned
-    count = trace.positions.shape[1]
+def _leave_minor_modes(runner: Runner, chains: list[Chain], trace: Trace, movable: int) -> Trace:
+    good = competitive(log_masses(trace, chains[0].tuned.metric.scale), runner.size)
+    good[: len(chains) - movable] = True
+    for place, host in zip(np.flatnonzero(~good), cycle(np.flatnonzero(good))):
+        chains[place].position = trace.positions[host, trace.positions.shape[1] // 2]
+    return trace if good.all() else Trace(*(each[good] for each in trace))
+
+
+def _tune_shape(runner: Runner, chains: list[Chain], trace: Trace) -> None:
+    smooth, tuned, count = runner.smooth, chains[0].tuned, trace.positions.shape[1]
     if smooth < runner.size:
         spread = trace.positions[..., smooth:].std(axis=1).mean(axis=0)
         retune(chains, widths=np.where(spread > 0, 6 * spread, tuned.widths))
     if not smooth:
         return
-    if trace.durations.size >= LEAST_FOR_LENGTH:
-        retune(chains, length=_best_length(trace, smooth, np.exp(chains[0].log_step)))
-        if (
-            trace.statistics[:, count // 4 :, Statistic.OUTCOME] == Outcome.DIVERGENT
-        ).mean() > TOLERATED_DIVERGENCES:
-            retune(chains, acceptance=min(HIGHEST_ACCEPTANCE, tuned.acceptance + 0.04))
-    wanted = np.clip(8 * smooth, 400, 1600) * (2 if count > 400 else 1) // len(trace.positions) + 1
+    wanted = np.clip(8 * smooth, 500, 1600) * (2 if count > 1000 else 1) // len(trace.positions) + 1
     kept = np.unique(np.linspace(count // 8, count - 1, min(wanted, count)).astype(int))
     positions, gradients = trace.positions[:, kept], trace.gradients[:, kept]
     if runner.target.standardised.size:
@@ -83,28 +110,31 @@ def adapt(runner: Runner, chains: list[Chain], trace: Trace) -> None:
     retune(chains, metric=estimate_metric(positions[..., :smooth], gradients, tuned.metric.scale))
 
 
-def _best_length(trace: Trace, smooth: int, step: float) -> float:
-    """The mean duration that gives the slowest coordinates the most effective draws a gradient."""
-    x = trace.positions[..., :smooth]
-    x = x - x.mean(axis=1, keepdims=True)
-    durations = trace.durations[:, 1:].ravel()
-    length = float(durations.mean())
-    weights = (np.abs(durations / (length * LENGTH_FACTORS[:, None]) - 1) < 0.5) + 1e-9
-    weights /= weights.sum(axis=1, keepdims=True)
-    efficiency = []
-    for values, allowance in ((x, 1.0), (x * x, VARIANCE_WEIGHT)):
-        jumps = np.square(np.diff(values, axis=1)).reshape(-1, smooth)
-        decay = np.clip(
-            weights @ jumps / (2 * values.var(axis=1).mean(axis=0) + 1e-300), 1e-9, 1.6
-        )  # 1 - lag-1 correlation
-        efficiency.append(allowance * decay / (2 - decay))
-    every = np.concatenate(efficiency, axis=1)
-    slowest = np.argsort(np.log(every[2:]).sum(axis=0))[: 1 + int(np.sqrt(smooth) / 3)]
-    achieved = np.log(every[:, slowest]).mean(axis=1)
-    worth = achieved - np.log(LENGTH_FACTORS * length / step + 1)
-    best = int(np.polyval(np.polyfit(np.log(LENGTH_FACTORS), worth, 2), np.log(LENGTH_FACTORS)).argmax())
-    still_far = best == len(LENGTH_FACTORS) - 1 and achieved[best] < np.log(0.35)
-    return max(length * (1.8 if still_far else max(float(LENGTH_FACTORS[best]), 0.55)), 1e-8)
+def _tune_length(chains: list[Chain], trace: Trace) -> float:
+    """Aim for trajectories along which the slowest coordinates just lose their correlation.
+
+    Longer ones are tried only while they gain more than they cost, which near a wall or in a funnel they
+    do not. Returns the slowest coordinates' effective draws an iteration at the present length.
+    """
+    smooth, tuned = trace.gradients.shape[-1], chains[0].tuned
+    x, durations = trace.positions[..., :smooth], trace.durations[:, 1:].ravel()
+    longer = durations > np.median(durations)
+    halves = np.array([~longer, longer]) / np.maximum([[(~longer).sum()], [longer.sum()]], 1)
+    jumps = halves @ np.square(np.diff(x, axis=1)).reshape(-1, smooth)
+    decays = np.maximum(jumps / (2 * x.var(axis=1).mean(axis=0) + 1e-300), 1e-9)  # 1 - correlation
+    short, long = decays[:, np.argsort(decays.prod(axis=0))[: 1 + int(np.sqrt(smooth) / 3)]].mean(axis=1)
+    decay, length = min((short + long) / 2, 1.8), float(durations.mean())
+    with np.errstate(all="ignore"):  # elasticities with respect to the length
+        gain = np.log(long / short) / np.diff(np.log(halves @ durations))[0] * 2 / (2 - decay)
+    cost = length / (length + ITERATION_COST * np.exp(chains[0].log_step))
+    accepted = trace.statistics[..., Statistic.ACCEPTANCE].mean()
+    factor = BEST_ANGLE / np.interp(decay / max(accepted, 0.1), DECAY_AT_ANGLES, ANGLES)
+    factor = np.clip(factor, 0.7, 2 if gain > cost else 1) if gain > cost / 3 else 0.7 - 0.15 * (decay > 0.7)
+    retune(chains, length=max(length * float(factor), 1e-8))
+    outcomes = trace.statistics[:, x.shape[1] // 4 :, Statistic.OUTCOME]
+    if (outcomes == Outcome.DIVERGENT).mean() > TOLERATED_DIVERGENCES:
+        retune(chains, acceptance=min(HIGHEST_ACCEPTANCE, tuned.acceptance + 0.03))
+    return float(decay / (2 - decay))
 
 
 def _recentre(
@@ -127,9 +157,12 @@ def _recentre(
     with np.errstate(all="ignore"):
         v, prior = free[:draws], precision[:draws]
         pressure = slope[:, places] * np.sqrt(prior + settings[:count]) + prior * (v - location[:draws])
-        centred = v - v.mean(axis=0)
-        weight = np.maximum(-(centred * pressure).sum(axis=0) / np.square(centred).sum(axis=0), 0)
-        pull = np.where(weight > 0, pressure.mean(axis=0) + weight * v.mean(axis=0), 0)
+        trust = 1 / (prior + settings[:count])  # the pressure is noisier where the prior is tighter
+        trust /= trust.sum(axis=0)
+        middle = (trust * v).sum(axis=0)
+        leverage = trust * (v - middle)
+        weight = np.maximum(-(leverage * pressure).sum(axis=0) / (leverage * (v - middle)).sum(axis=0), 0)
+        pull = np.where(weight > 0, (trust * pressure).sum(axis=0) + weight * middle, 0)
     usable = np.tile(np.isfinite(weight) & np.isfinite(pull) & (places < runner.smooth), 2)
     settings = np.append(
         np.where(usable, np.append(weight, pull), settings[: 2 * count]), settings[2 * count :]
