@@ -1,11 +1,13 @@
 """Forms of a few operations that XLA's CPU backend vectorises, where it does not vectorise its own."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
 
 WORTH_VECTORISING = 200  # elements; below this the longer code only costs compile time
 UNROLLED = 8  # sums across so few rows are unrolled and vectorised as they stand
@@ -64,9 +66,18 @@ def _plain_gather(x: Array, index: Array) -> Array:
     return x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _apart(x: Array, index: Array) -> Array:
-    """A gather that is not fused with its neighbours, whose arithmetic it would keep from vectorising."""
-    return lax.optimization_barrier(_plain_gather(lax.optimization_barrier(x), index))
+def apart(function: Callable[..., Array]) -> Callable[..., Array]:
+    """The function as a call that XLA will not fuse with its neighbours, nor copy into each of them."""
+    jitted = jax.jit(function)
+
+    def call(*args: Array) -> Array:
+        with set_xla_metadata(inlineable="false"):
+            return jitted(*args)
+
+    return call
+
+
+_apart = apart(_plain_gather)  # fused, it would keep the arithmetic around it from vectorising
 
 
 @jax.custom_vjp
@@ -81,9 +92,7 @@ _gather_both_ways.defvjp(
 
 
 def gather(x: Array, index: Array, readers: Array | None) -> Array:
-    if readers is not None:
-        return _gather_both_ways(x, index, readers)
-    return _apart(x, index) if index.size >= WORTH_VECTORISING else _plain_gather(x, index)
+    return _plain_gather(x, index) if readers is None else _gather_both_ways(x, index, readers)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))

@@ -14,7 +14,7 @@ from dsl.backend.graph.store import Floats
 from dsl.backend.posterior.target import Target
 from dsl.backend.sampling.executables import executable
 from dsl.backend.sampling.metric import Metric, most_directions
-from dsl.backend.sampling.protocol import BLOCK, Kernel, Plan, Statistic, SweepArrays, Tuning
+from dsl.backend.sampling.protocol import BLOCK, Control, Kernel, Packing, Plan, Statistic
 
 Item, Result = TypeVar("Item"), TypeVar("Result")
 CHUNK_VALUES, LEAST_ROWS, MOST_ROWS = 200_000, 8, 257
@@ -57,26 +57,30 @@ class Runner:
         self.rows = int(np.clip(CHUNK_VALUES // self.size, LEAST_ROWS, MOST_ROWS))
         self.work = 0.0  # values computed so far: a measure of cost that does not vary from run to run
         self.cost = target.density.program.values_per_run + 10 * self.size + 300
-        swept, self.sweep_cost = None, 0.0
+        arrays, self.sweep_cost = list(target.density.arrays), 0.0
         if sweep := target.sweep:
             low, high = (each[self.smooth :] for each in target.count_limits)
-            swept = SweepArrays(
-                sweep.density.arrays, sweep.colours.astype(np.int32), sweep.owners.astype(np.int32), low, high
-            )
+            arrays += [
+                sweep.colours.astype(np.int32),
+                sweep.owners.astype(np.int32),
+                low,
+                high,
+                *sweep.density.arrays,
+            ]
             self.sweep_cost = (
                 4.0 * len(sweep.owners) * (sweep.density.program.values_per_run + 30 * len(low) + 300)
             )
-        kernel = Kernel(target.density.code, sweep.density.code if sweep else None, self.smooth)
+        example = Tuned(
+            Metric(np.ones(self.smooth)), np.ones(self.size - self.smooth), np.ones(len(target.inputs[1]))
+        )
+        codes = target.density.code, sweep.density.code if sweep else None
+        packings = Packing.of(self._control(example)), Packing.of(arrays)
         with jax.enable_x64():
-            self.fixed = jax.device_put((target.density.arrays, swept))
-            example = self._tuning(
-                Tuned(
-                    Metric(np.ones(self.smooth)),
-                    np.ones(self.size - self.smooth),
-                    np.ones(len(target.inputs[1])),
-                )
+            self.data = jax.device_put(Packing.pack(arrays))
+            kernel = Kernel(*codes, self.rows, self.size, self.smooth, *packings, len(target.density.arrays))
+            self.program = executable(
+                kernel, (self._blank(), Packing.pack(self._control(example)), self.data)
             )
-            self.program = executable(kernel, (self._blank(), np.zeros(5), example, *self.fixed))
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self.pool = ThreadPoolExecutor(cores, "dsl")
         self.stopping = False
@@ -88,20 +92,23 @@ class Runner:
     def _blank(self) -> Floats:
         return np.zeros((self.rows, self.size + len(Plan)))
 
-    def _tuning(self, tuned: Tuned) -> Tuning:
+    def _control(self, tuned: Tuned) -> Control:
         metric, most = tuned.metric, most_directions(self.smooth)
         directions, stretch = np.zeros((most, self.smooth)), np.zeros(most)
         if used := len(metric.variances):
             directions[:used], stretch[:used] = metric.directions, metric.variances - 1
-        blocks = np.int32(-(-used // BLOCK))
-        return Tuning(
-            metric.scale,
+        blocked = (
             directions.reshape(most // BLOCK, BLOCK, -1),
             stretch.reshape(-1, BLOCK),
-            blocks,
-            tuned.widths,
-            tuned.settings,
+            np.int32(-(-used // BLOCK)),
         )
+        steps = 0.0, math.log(tuned.length), tuned.acceptance
+        return Control(
+            np.int32(0), *steps, np.uint32(0), metric.scale, *blocked, tuned.widths, tuned.settings
+        )
+
+    def _call(self, rows: Floats, control: Control) -> Floats:
+        return np.asarray(self.program(rows, Packing.pack(control), self.data))[: control.rows]
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         def precise(item: Item) -> Result:
@@ -116,14 +123,12 @@ class Runner:
 
     def gradients(self, positions: Floats, tuned: Tuned) -> tuple[Floats, Floats]:
         """The log density and its gradient at each position."""
-        tuning = self._tuning(tuned)
+        control = self._control(tuned)
 
         def chunk(points: Floats) -> Floats:
             rows = self._blank()
             rows[: len(points), : self.size] = points
-            return np.asarray(self.program(rows, np.array([len(points), 0.0, 0, 0, 0]), tuning, *self.fixed))[
-                : len(points)
-            ]
+            return self._call(rows, control._replace(rows=len(points)))
 
         output = np.concatenate(self.map(chunk, np.array_split(positions, -(-len(positions) // self.rows))))
         return output[:, self.size + self.smooth + Statistic.LOG_DENSITY], output[
@@ -152,8 +157,8 @@ class Runner:
         self, chain: Chain, gains: Floats, spread: float, share: float, thin: int
     ) -> tuple[Floats, Floats, Floats]:
         tuned, rng, size = chain.tuned, chain.rng, self.size
-        tuning, longest, kept = self._tuning(tuned), math.log(tuned.length), []
-        chain.log_step = min(chain.log_step, longest)
+        control, kept = self._control(tuned), []
+        chain.log_step = min(chain.log_step, control.longest_log_step)
         for start in range(0, len(gains), self.rows - 1):
             if self.stopping:
                 raise KeyboardInterrupt
@@ -173,8 +178,9 @@ class Runner:
             )
             plan[:, Plan.LOG_UNIFORM] = np.log1p(-uniform[2])
             plan[:, Plan.GAIN] = np.where(small, 0, gains[start : start + count])
-            control = np.array([count + 1, chain.log_step, longest, tuned.acceptance, rng.integers(2**32)])
-            output = np.asarray(self.program(rows, control, tuning, *self.fixed))[: count + 1]
+            output = self._call(
+                rows, control._replace(rows=count + 1, log_step=chain.log_step, seed=rng.integers(2**32))
+            )
             log_steps = output[:, size + self.smooth + Statistic.LOG_STEP]
             chain.position, chain.log_step = output[-1, :size], float(log_steps[-1])
             durations = leapfrogs * plan[:, Plan.JITTER] * np.exp(log_steps[:-1])

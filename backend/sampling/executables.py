@@ -9,7 +9,6 @@ import os
 import platform
 import re
 import tempfile
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from importlib.metadata import version
@@ -44,12 +43,10 @@ def cache_folder() -> Path:
 
 def executable(kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
     """The compiled program for this code and these shapes. Call it with 64-bit precision switched on."""
-    leaves, structure = jax.tree.flatten((arguments, {}))
-    description = repr((kernel, [(each.shape, each.dtype.name) for each in leaves], _environment()))
-    key = hashlib.sha256(description.encode()).hexdigest()
+    key = hashlib.sha256(repr((kernel, _environment())).encode()).hexdigest()
     if key not in _in_memory:
         path = None if "@" in repr(kernel) else cache_folder() / key  # a user's own op has no lasting name
-        if not (path and (compiled := _load(path, structure))):
+        if not (path and (compiled := _load(path, jax.tree.structure((arguments, {}))))):
             compiled = _compile(kernel, arguments)
             if path:
                 _store(path, compiled)
@@ -94,14 +91,13 @@ def _with_known_options(lowered: Any, options: dict[str, Any]) -> Any:
         return _with_known_options(lowered, known)
 
 
-def _as_one_kernel(program: Callable[..., Any], *arguments: Any) -> Any:
+def _as_one_kernel(program: Any, *arguments: Any) -> Any:
     """Mark the whole loop as XLA marks small ones, so that it runs with no dispatch between its operations."""
     from jax.experimental.xla_metadata import set_xla_metadata
 
-    traced = program.trace(*arguments).jaxpr  # type: ignore[attr-defined]
-    call = jax.jit(jax.extend.core.jaxpr_as_fun(traced))
+    call = jax.jit(jax.extend.core.jaxpr_as_fun(program.trace(*arguments).jaxpr))
     with set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):
-        return call(*jax.tree.leaves(arguments))[0]
+        return call(*arguments)[0]
 
 
 def _load(path: Path, structure: Any) -> Any:

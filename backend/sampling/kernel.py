@@ -15,52 +15,54 @@ from blackjax.mcmc.proposal import safe_energy_diff
 from blackjax.mcmc.trajectory import hmc_energy, static_integration
 from jax import Array, lax
 
+from dsl.backend.graph.fast_math import apart
 from dsl.backend.graph.instructions import Machine
 from dsl.backend.graph.namespace import JAX
-from dsl.backend.sampling.protocol import Control, Kernel, Outcome, Plan, Statistic, SweepArrays, Tuning
+from dsl.backend.sampling.protocol import Control, Kernel, Outcome, Plan, Statistic, SweepArrays
 from dsl.backend.sampling.slicing import sweep
 
 DIVERGENT_ENERGY = 1000.0
 WALL_PENALTY = 0.1  # a smaller step seldom avoids a wall, so meeting one counts as only this far off target
 
 
-def run_chunk(
-    kernel: Kernel, rows: Array, control: Array, tuning: Tuning, arrays: Any, swept: SweepArrays | None
-) -> Array:
-    smooth, size = kernel.smooth, rows.shape[1] - len(Plan)
+def run_chunk(kernel: Kernel, rows: Array, packed_control: Array, data: Array) -> Array:
+    smooth, size = kernel.smooth, kernel.size
+    control, arrays = Control(*kernel.control.unpack(packed_control)), kernel.data.unpack(data)
+    arrays, others = arrays[: kernel.density_arrays], arrays[kernel.density_arrays :]
 
     def sums(moving: Array, stepwise: Array) -> tuple[Array, Array]:
         position = jnp.concatenate([moving, stepwise]) if smooth < size else moving
-        terms, walls = kernel.density.terms(Machine(JAX, arrays, ()), [position, tuning.settings])
+        terms, walls = kernel.density.terms(Machine(JAX, arrays, ()), [position, control.settings])
         return _total(terms), _total(walls)
 
-    # Traced once each, however often they are used.
-    @jax.jit
+    @apart
     def log_density(moving: Array, stepwise: Array) -> Array:
         value = jnp.add(*sums(moving, stepwise))
-        return lax.optimization_barrier(jnp.where(jnp.isfinite(value), value, -jnp.inf))
+        return jnp.where(jnp.isfinite(value), value, -jnp.inf)
 
-    @jax.jit
+    @jax.jit  # traced once, however often it is used
     def gradient(moving: Array, stepwise: Array) -> Array:
         slope = jax.grad(lambda at: sums(at, stepwise)[0])(moving)
         return jnp.where(jnp.isfinite(slope), slope, 0.0)  # any finite force leaves the sampler exact
 
     def iterate(i: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         position, value, slope, log_step, output = carry
-        row = lax.optimization_barrier(lax.dynamic_index_in_dim(rows, i, keepdims=False))
+        row = lax.dynamic_index_in_dim(rows, i, keepdims=False, allow_negative_indices=False)
         plan = row[size:]
         placed = plan[Plan.LEAPFROGS] == 0
         position = jnp.where(placed, row[:size], position)
-        if swept and kernel.sweep:
-            key = jax.random.fold_in(jax.random.key(control[Control.SEED].astype("uint32")), i)
-            position = sweep(kernel.sweep, swept, tuning, key, position, ~placed)
+        if kernel.sweep:
+            key = jax.random.fold_in(jax.random.key(control.seed), i)
+            position = sweep(
+                kernel.sweep, SweepArrays(*others[:4], others[4:]), control, key, position, ~placed
+            )
             value, slope = (each(position[:smooth], position[smooth:]) for each in (log_density, gradient))
         moving, stepwise = position[:smooth], position[smooth:]
         acceptance, outcome = jnp.ones(()), jnp.zeros(())
         if smooth:
             step = jnp.where(placed, 0.0, jnp.exp(log_step) * plan[Plan.JITTER])
             start = IntegratorState(moving, jnp.where(placed, 0.0, row[:smooth]), value, slope)
-            kinetic = _with_gradient(partial(_kinetic_energy, tuning))
+            kinetic = _with_gradient(partial(_kinetic_energy, control))
             # Only the gradient moves a trajectory, so the density itself waits until the end.
             force = _with_gradient(lambda at: (jnp.zeros(()), gradient(at, stepwise)))
             count = jnp.maximum(plan[Plan.LEAPFROGS], 1).astype("int32")
@@ -74,8 +76,8 @@ def run_chunk(
                 wall, Outcome.WALL * 1.0, jnp.where(change < -DIVERGENT_ENERGY, Outcome.DIVERGENT * 1.0, 0.0)
             )
             acceptance = jnp.exp(jnp.minimum(change, 0.0))
-            error = jnp.where(wall, -WALL_PENALTY, acceptance - control[Control.ACCEPTANCE])
-            log_step = jnp.minimum(log_step + plan[Plan.GAIN] * error, control[Control.LONGEST_LOG_STEP])
+            error = jnp.where(wall, -WALL_PENALTY, acceptance - control.acceptance)
+            log_step = jnp.minimum(log_step + plan[Plan.GAIN] * error, control.longest_log_step)
             moving, value, slope = (jnp.where(accepted, end[field], start[field]) for field in (0, 2, 3))
             position = jnp.concatenate([moving, stepwise])
         record = jnp.concatenate([position, slope, jnp.stack([value, acceptance, outcome, log_step])])
@@ -84,12 +86,13 @@ def run_chunk(
             value,
             slope,
             log_step,
-            lax.dynamic_update_index_in_dim(output, lax.optimization_barrier(record), i, 0),
+            lax.dynamic_update_index_in_dim(output, record, i, 0, allow_negative_indices=False),
         )
 
-    output = jnp.zeros((len(rows), size + smooth + len(Statistic)))
-    carry = jnp.zeros(size), jnp.zeros(()), jnp.zeros(smooth), control[Control.LOG_STEP], output
-    return lax.fori_loop(0, control[Control.ROWS].astype("int32"), iterate, carry)[-1]
+    # Filled with the data's leading zero, since XLA aborts on a single kernel with an unused argument.
+    output = jnp.full((len(rows), size + smooth + len(Statistic)), data[0])
+    carry = jnp.zeros(size), jnp.zeros(()), jnp.zeros(smooth), control.log_step, output
+    return lax.fori_loop(0, control.rows, iterate, carry)[-1]
 
 
 def _total(terms: list[Array]) -> Array:
@@ -102,17 +105,16 @@ def _with_gradient(value_and_gradient: Callable[[Array], tuple[Array, Array]]) -
     return lambda at, position=None: function(at)  # BlackJAX offers a metric the position too
 
 
-def _kinetic_energy(tuning: Tuning, momentum: Array) -> tuple[Array, Array]:
+def _kinetic_energy(control: Control, momentum: Array) -> tuple[Array, Array]:
     """The energy and the velocity. The metric's cost follows the number of directions in use."""
-    scaled = tuning.scale * momentum
+    scaled = control.scale * momentum
 
     def add_block(block: Array, velocity: Array) -> Array:
         directions, stretch = (
-            each.at[block].get(wrap_negative_indices=False) for each in (tuning.directions, tuning.stretch)
+            each.at[block].get(wrap_negative_indices=False) for each in (control.directions, control.stretch)
         )
-        directions = lax.optimization_barrier(directions)
         amounts = stretch * (directions @ scaled)
         return sum((amounts[k] * directions[k] for k in range(len(directions))), velocity)
 
-    velocity = tuning.scale * lax.fori_loop(0, tuning.blocks, add_block, scaled)
+    velocity = control.scale * lax.fori_loop(0, control.blocks, add_block, scaled)
     return 0.5 * (momentum * velocity).sum(), velocity

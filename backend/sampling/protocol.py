@@ -1,8 +1,12 @@
 """What the compiled program is given and returns. This file does not import JAX."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from dsl.backend.posterior.density import DensityCode
 
@@ -16,14 +20,6 @@ class Plan(IntEnum):
     JITTER = 1  # multiplies the step size
     LOG_UNIFORM = 2  # decides acceptance
     GAIN = 3  # how fast the step size adapts
-
-
-class Control(IntEnum):
-    ROWS = 0
-    LOG_STEP = 1
-    LONGEST_LOG_STEP = 2
-    ACCEPTANCE = 3  # what the step size adapts towards
-    SEED = 4
 
 
 class Statistic(IntEnum):
@@ -41,9 +37,15 @@ class Outcome(IntEnum):
     DIVERGENT = 2  # the integrator lost the trajectory
 
 
-class Tuning(NamedTuple):
-    """The inverse metric is S (I + V' diag(stretch) V) S, where S is diag(scale) and V has unit rows."""
+class Control(NamedTuple):
+    """What may change from one call to the next."""
 
+    rows: Any
+    log_step: Any
+    longest_log_step: Any
+    acceptance: Any  # what the step size adapts towards
+    seed: Any
+    # The inverse metric is S (I + V' diag(stretch) V) S, where S is diag(scale) and V has unit rows.
     scale: Any
     directions: Any  # (blocks, BLOCK, smooth)
     stretch: Any
@@ -53,17 +55,43 @@ class Tuning(NamedTuple):
 
 
 class SweepArrays(NamedTuple):
-    arrays: Any
     colours: Any
     owners: Any
     low: Any
     high: Any
+    arrays: Any
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Many arrays travel as one, since each argument of a call costs time."""
+
+    kinds: tuple[tuple[tuple[int, ...], str], ...]
+
+    @classmethod
+    def of(cls, arrays: Sequence[Any]) -> "Packing":
+        return cls(tuple((np.shape(each), np.asarray(each).dtype.name) for each in arrays))
+
+    @staticmethod
+    def pack(arrays: Sequence[Any]) -> np.ndarray:
+        return np.concatenate([np.zeros(1), *arrays], axis=None, dtype=float)  # never empty
+
+    def unpack(self, packed: Any) -> list[Any]:
+        arrays, start = [], 1
+        for shape, kind in self.kinds:
+            arrays.append(packed[start : (start := start + math.prod(shape))].reshape(shape).astype(kind))
+        return arrays
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """All that decides the program's code, apart from the shapes of its arguments."""
+    """All that decides the program's code."""
 
     density: DensityCode
     sweep: DensityCode | None
+    rows: int
+    size: int
     smooth: int
+    control: Packing
+    data: Packing  # the density's arrays, then the sweep's
+    density_arrays: int

@@ -7,7 +7,7 @@ from jax import Array, lax
 from dsl.backend.graph.instructions import Machine
 from dsl.backend.graph.namespace import JAX
 from dsl.backend.posterior.density import DensityCode
-from dsl.backend.sampling.protocol import SweepArrays, Tuning
+from dsl.backend.sampling.protocol import Control, SweepArrays
 
 MOST_SHRINKS = 60
 WIDENING = 4.0  # brackets are up to e to this power wider than usual, now and then, to reach other modes
@@ -15,14 +15,14 @@ WHOLE_RANGE = 64  # a count with this few values is drawn from all of them
 
 
 def sweep(
-    density: DensityCode, swept: SweepArrays, tuning: Tuning, key: Array, position: Array, active: Array
+    density: DensityCode, swept: SweepArrays, control: Control, key: Array, position: Array, active: Array
 ) -> Array:
     count = len(swept.colours)
     moving = position[: len(position) - count]
 
     def terms_at(stepwise: Array) -> Array:
         smooth, walls = density.terms(
-            Machine(JAX, swept.arrays, ()), [jnp.concatenate([moving, stepwise]), tuning.settings]
+            Machine(JAX, swept.arrays, ()), [jnp.concatenate([moving, stepwise]), control.settings]
         )
         values = jnp.concatenate([jnp.zeros(0), *(each.ravel() for each in (*smooth, *walls))])
         return jnp.where(jnp.isfinite(values), values, -jnp.inf)
@@ -40,7 +40,7 @@ def sweep(
             proposal = jnp.where(pending & ~first, left + uniform[0] * (right - left), result)
             value = jnp.zeros(count + 1).at[owners].add(terms_at(proposal), mode="promise_in_bounds")[:count]
             taken = pending & ~first & (value > level)
-            width = tuning.widths * jnp.exp(WIDENING * uniform[2] ** 4)
+            width = control.widths * jnp.exp(WIDENING * uniform[2] ** 4)
             whole = swept.high - swept.low <= WHOLE_RANGE
             new_left = jnp.where(whole, swept.low, jnp.maximum(current - uniform[1] * width, swept.low))
             new_right = jnp.where(
