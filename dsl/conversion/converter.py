@@ -136,6 +136,8 @@ def _for_jags(project: Project, old: Model, program: ir.Program, report: Report)
     program, values, names = jags_project.translate(portable.bound, old.bound.supplied, report)
     files = {"model.bug": format_program(program), "data.R": to_r_dump(values)}
     new = Model(parse(files["model.bug"], "model.bug"), parse_data(files["data.R"], "data.R"), "jags")
+    if not values:  # JAGS refuses a data file without any
+        del files["data.R"]
     points = possible_points(old)
     report.check = compare(old, new, points, names, exactly=False)
     settings = jags_project.with_defaults(project.settings, len(project.inits))

@@ -137,15 +137,12 @@ class Translator:
         target, make = statement.target, Maker(bounds.span)
         if any(each.x.ndim > 1 for each in factors):
             raise cannot_say("bound a multivariate node", bounds.span)
-        for side, end, value, comparison in (
-            ("above", bounds.lower, 1, ">="),
-            ("below", bounds.upper, 0, "<="),
-        ):
+        for side, end in (("above", bounds.lower), ("below", bounds.upper)):
             if not end:
                 continue
-            call = make.call("dinterval", target, end)
-            if factors[0].distribution.discrete:  # dinterval would leave out the lower end
-                call, value = make.call("dbern", make.call(comparison, target, end)), 1
+            call, value = make.call("dinterval", target, end), int(side == "above")
+            if side == "above" and factors[0].distribution.discrete:  # the count may equal its lower bound
+                call, value = make.call("dinterval", end, target), 0
             if (target.name, side) not in self.indicators:
                 self.indicators[target.name, side] = self._fresh(f"{target.name}.{side}")
             name = self.indicators[target.name, side]

@@ -166,7 +166,7 @@ def script(files: dict[str, str], settings: Settings) -> str:
     """Commands for `jags run.cmd`."""
     modules = [name for name, needed in MODULES.items() if re.search(needed, files["model.bug"])]
     lines = [f"load {name}" for name in modules + ["dic"] * ("deviance" in settings.monitors)]
-    lines += ['model in "model.bug"'] + ['data in "data.R"'] * bool(files["data.R"])  # it may not be empty
+    lines += ['model in "model.bug"'] + ['data in "data.R"'] * ("data.R" in files)
     lines.append(f"compile, nchains({settings.chains})")
     inits = (name for name in files if name.startswith("inits"))
     lines += [f'parameters in "{name}", chain({number})' for number, name in enumerate(inits, 1)]
