@@ -29,5 +29,5 @@ def deviance(model: BoundModel, roles: Roles) -> Ids:
     ]
     for factor in roles.censored if model.dialect != "jags" else ():
         if any(each.kind != "T" for each in factor.statement.bounds):
-            terms.append(factor.log_censored_mass(graph).broadcast_to((len(factor),)).ids)
+            terms.append(factor.log_mass(graph, factor.censoring).broadcast_to((len(factor),)).ids)
     return (-2 * Cells(graph, _sum(graph, terms))).resolved

@@ -128,20 +128,20 @@ class Factor:
         return found
 
     def log_mass(self, graph: Graph, interval: Interval) -> Cells:
+        """The log probability, under any truncation, that x lies in an interval."""
+        return self._normalised(graph, self._untruncated_mass(graph, interval.within(self.truncation, graph)))
+
+    def _untruncated_mass(self, graph: Graph, interval: Interval) -> Cells:
         assert self.distribution.log_mass
         return self.distribution.log_mass(*interval.cells(graph), *self.arguments(graph))
 
-    def log_censored_mass(self, graph: Graph) -> Cells:
-        """The log probability, under any truncation, that x lies within its censoring bounds."""
-        mass = self.log_mass(graph, self.censoring.within(self.truncation, graph))
-        return mass - self.log_mass(graph, self.truncation) if self.truncation.ends else mass
+    def _normalised(self, graph: Graph, log: Cells) -> Cells:
+        return log - self._untruncated_mass(graph, self.truncation) if self.truncation.ends else log
 
     def log_density(self, graph: Graph, with_bounds: bool = True) -> Cells:
         """One value a row: minus infinity where a condition fails."""
         x = Cells(graph, self.x)
-        terms = [self.distribution.log_density(x, *self.arguments(graph))]
-        if self.truncation.ends:
-            terms[0] = terms[0] - self.log_mass(graph, self.truncation)
+        terms = [self._normalised(graph, self.distribution.log_density(x, *self.arguments(graph)))]
         terms += [wall(x, condition) for condition in self.conditions(graph, with_bounds)]
         return sym.total(terms).broadcast_to((len(self),))
 

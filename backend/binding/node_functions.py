@@ -23,7 +23,7 @@ def nodes_asked_about(definition: Definition) -> set[str]:
 def _cumulative(factor: Factor, graph: Graph) -> Cells:
     if not factor.distribution.log_mass:
         raise Error(f"{factor.distribution.name} has no cumulative distribution function", factor.span)
-    return sym.exp(replace(factor, censoring=Interval(upper=factor.x)).log_censored_mass(graph))
+    return sym.exp(factor.log_mass(graph, Interval(upper=factor.x)))
 
 
 FORMULAS = {

@@ -55,7 +55,9 @@ def _mass(factor: Factor, graph: Graph, change: Change, inside: Mask) -> Cells:
     about_parameters = [
         each for each in factor.conditions(graph, with_bounds=False) if not _reads(graph, each, x)
     ]
-    return sym.total([factor.log_censored_mass(graph), *(wall(x, each) for each in about_parameters)])
+    return sym.total(
+        [factor.log_mass(graph, factor.censoring), *(wall(x, each) for each in about_parameters)]
+    )
 
 
 def _reads(graph: Graph, condition: tuple[object, ...], x: Cells) -> bool:
