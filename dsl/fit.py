@@ -18,6 +18,7 @@ from dsl.grammar.errors import Error, suggestion
 from dsl.grammar.files import FilePath
 from dsl.labels import element_labels
 from dsl.model import Model
+from dsl.pictures.extra import require
 from dsl.record import Record
 
 if TYPE_CHECKING:
@@ -87,7 +88,17 @@ class Fit:
         """A loaded fit has a record and no runs."""
         self.model, self.seed, self.timings = model, seed, timings
         self.record = record or Record.of(runs)
-        self._draws, self._runs, self._monitor = draws, runs, monitor
+        self._draws, self._fresh_runs, self._monitor = draws, runs, monitor
+
+    @property
+    def _runs(self) -> list[Run]:
+        """The sampler's own coordinates, which are never saved."""
+        if not self._fresh_runs:
+            raise Error(
+                "This needs the sampler's state, which a loaded or simulated fit does not have",
+                hint="Pass `fit.model` in its place, to sample afresh.",
+            )
+        return self._fresh_runs
 
     @property
     def converged(self) -> bool:
@@ -195,12 +206,14 @@ class Fit:
     @property
     def plot(self) -> "Plots":
         """`fit.plot.trace()`, `.rank()`, `.density()`, `.forest()`, `.joint()` and `.predictive()`."""
+        require("matplotlib")
         from dsl.pictures.plots import Plots
 
         return Plots(self)
 
     def report(self, path: FilePath | None = None) -> "Report":
         """One self-contained page with the model, a verdict, the summary and plots. A path saves it."""
+        require("jinja2", "matplotlib")
         from dsl.pictures.report import Report
 
         report = Report(self)
@@ -208,8 +221,8 @@ class Fit:
             report.save(path)
         return report
 
-    def _repr_html_(self) -> str | None:
-        from dsl.pictures.report import fit_card
+    def _repr_html_(self) -> str:
+        from dsl.pictures.cards import fit_card
 
         return fit_card(self)
 

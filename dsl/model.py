@@ -104,8 +104,8 @@ class Model:
 
         return GraphicalModel(self.program, self.bound, statements)
 
-    def _repr_html_(self) -> str | None:
-        from dsl.pictures.report import model_card
+    def _repr_html_(self) -> str:
+        from dsl.pictures.cards import model_card
 
         return model_card(self)
 

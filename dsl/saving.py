@@ -31,6 +31,7 @@ from dsl.record import Record
 from dsl.writing import write_bytes
 
 FORMAT_VERSION = 1
+RECORDED = ("warnings", "r_hat", "ess", "worst", "thin")
 LIBRARIES = ("dsl", "jax", "jaxlib", "blackjax", "numpy", "scipy", "xarray")
 
 
@@ -79,11 +80,10 @@ def _attributes(fit: Fit) -> dict[str, Any]:
         },
         "chains": fit.shape[0],
         "draws": fit.shape[1],
-        "thin": fit.record.thin,
         "seed": fit.seed,
         "monitor": None if fit._monitor is None else list(fit._monitor),
         "converged": fit.converged,
-        "warnings": fit.record.warnings,
+        **{name: getattr(fit.record, name) for name in RECORDED},
         "timings": fit.timings,
         "versions": fit.record.versions
         or {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
@@ -130,9 +130,8 @@ def _read(tree: xr.DataTree, path: str) -> Fit:
     draws = Draws(
         model.bound, shape, _sources(model, groups["posterior"], groups["imputed"], math.prod(shape))
     )
-    record = Record(
-        about["converged"], tuple(about["warnings"]), arrays("sample_stats"), about["thin"], about["versions"]
-    )
+    recorded = {name: about[name] for name in ("converged", *RECORDED, "versions")}
+    record = Record(statistics=arrays("sample_stats"), **recorded)
     return Fit(model, draws, [], about["monitor"], about["seed"], about["timings"], record)
 
 

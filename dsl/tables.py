@@ -1,15 +1,28 @@
 """A summary as people read it."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMATS = {"label": "{}", "ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "r_hat": "{:.3f}", "mcse": "{:.2g}"}
+
+def _significant(digits: int) -> Callable[[float], str]:
+    """A deviance of 14520 needs no exponent."""
+    return lambda value: f"{value:.0f}" if 10 ** (digits - 1) <= abs(value) < 1e9 else f"{value:.{digits}g}"
+
+
+FORMATS: dict[Any, Callable[[Any], str]] = {
+    "label": str,
+    "mcse": _significant(2),
+    "ess_bulk": "{:.0f}".format,
+    "ess_tail": "{:.0f}".format,
+    "r_hat": "{:.3f}".format,
+}
 
 
 def as_text(summary: "pd.DataFrame") -> "pd.DataFrame":
     def formatted(column: "pd.Series") -> "pd.Series":
-        return column.map(FORMATS.get(str(column.name), "{:.4g}").format).where(column.notna(), "-")
+        return column.map(FORMATS.get(column.name, _significant(4))).where(column.notna(), "-")
 
     return summary.apply(formatted)

@@ -12,6 +12,6 @@ class MissingTool(Error):
 def require(*packages: str) -> None:
     if missing := [name for name in packages if find_spec(name) is None]:
         raise MissingTool(
-            f"This needs the Python package {' and '.join(missing)}, from dsl's `plot` extra",
-            hint=f'Install it with `pip install {" ".join(missing)}`, or `pip install ".[plot]"` in dsl\'s folder.',
+            f"This needs {' and '.join(missing)}, from dsl's `plot` extra",
+            hint=f'Run `pip install {" ".join(missing)}`, or `pip install ".[plot]"` in dsl\'s folder.',
         )

@@ -1,0 +1,187 @@
+"""Posterior distributions: densities beside the prior, forest plots, and joint scatters."""
+
+import warnings
+from itertools import groupby
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from dsl.backend.graph.store import Floats
+from dsl.grammar.errors import Error
+from dsl.pictures.figure import (
+    BLUE,
+    COLOURS,
+    ORANGE,
+    SMALL,
+    Figure,
+    colour,
+    label_edges,
+    literal,
+    panels,
+    styled,
+    whole_ticks,
+)
+from dsl.pictures.selection import Selection, finite, is_whole
+
+VIEW = (0.001, 0.999)  # the quantiles between which a density is drawn
+MOST_BARS = 60
+LEAST_TO_SMOOTH = 50  # draws; with fewer in view, the curve is level
+WIDEST_PRIOR = 8  # a prior up to this many times as wide as the posterior is shown whole
+LONG_TAIL = 10  # the ratio of the 99% quantile to the median that calls for logarithms
+MOST_ROW_LABELS = 40
+SCATTERED = 2000  # points in all
+
+
+def has_long_tail(values: Floats) -> bool:
+    values = finite(values)
+    return bool(
+        values.size and values.min() > 0 and np.quantile(values, 0.99) > LONG_TAIL * np.median(values)
+    )
+
+
+def curve(values: Floats, low: float, high: float) -> tuple[Floats, Floats]:
+    """The density between two limits. Its area is the share of the draws that lie there."""
+    from arviz_stats.base import array_stats
+
+    inside = values[(values >= low) & (values <= high)]
+    share = inside.size / max(1, (~np.isnan(values)).sum())
+    if np.unique(inside).size < LEAST_TO_SMOOTH:
+        heights, edges = np.histogram(inside, 1 if inside.size < LEAST_TO_SMOOTH else MOST_BARS, (low, high))
+        return edges.repeat(2)[1:-1], (share * heights / max(1, inside.size) / np.diff(edges)).repeat(2)
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        grid, density, _ = array_stats.kde((inside - low) / (high - low), grid_len=256)
+    return low + grid * (high - low), share * density / (high - low)
+
+
+def densities(chosen: Selection, priors: dict[str, Floats], kind: str, note: str) -> Figure:
+    """`kind` is what the legend calls the chosen draws."""
+    logged = [has_long_tail(each) for each in chosen.columns.values()]
+    titles = [f"log10 of {title}" if log else title for title, log in zip(chosen.titles, logged, strict=True)]
+    figure, grid = panels(titles, (2.5, 1.6), 4)
+    for axes, log, (name, values) in zip(grid, logged, chosen.columns.items(), strict=True):
+        prior = priors.get(name, np.empty(0)).ravel()
+        if log:  # prior mass at or below zero stays out of view
+            values, prior = np.log10(values), np.log10(np.maximum(prior, np.finfo(float).tiny))
+        if not (values := finite(values)).size:
+            axes.text(0.5, 0.5, "no finite draws", ha="center", fontsize=SMALL)
+        elif np.ptp(values) == 0 or (is_whole(values) and np.ptp(values) < MOST_BARS):
+            _masses(axes, values, prior, kind)
+        else:
+            _density(axes, values, prior, kind)
+        axes.set_ylim(bottom=-0.03 * axes.get_ylim()[1])  # a vague prior would hide under the axis
+    label_edges(grid, "value", "density or mass")
+    figure.key(*grid)
+    figure.note(chosen.note, note)
+    return figure
+
+
+def _masses(axes: Axes, values: Floats, prior: Floats, kind: str) -> None:
+    states, counts = np.unique(values, return_counts=True)
+    axes.bar(states, counts / values.size, 0.7, color=BLUE, alpha=0.45, label=kind)
+    if prior.size and is_whole(prior):
+        nearby = np.unique(prior[(prior > states[0] - 5) & (prior < states[-1] + 5)])
+        states = np.union1d(states, nearby)
+        axes.plot(
+            states,
+            [(prior == each).mean() for each in states],
+            "o--",
+            color=ORANGE,
+            markersize=3,
+            linewidth=1,
+            label="prior",
+        )
+    axes.xaxis.set_major_locator(whole_ticks())
+
+
+def _density(axes: Axes, values: Floats, prior: Floats, kind: str) -> None:
+    low, high = np.quantile(values, VIEW)
+    if low == high:
+        low, high = values.min(), values.max()
+    grid, density = curve(values, low, high)
+    axes.fill_between(grid, density, color=BLUE, alpha=0.45, linewidth=0, label=kind)
+    if finite(prior).size:
+        ends = np.quantile(finite(prior), VIEW)
+        if max(high, ends[1]) - min(low, ends[0]) < WIDEST_PRIOR * (high - low):
+            low, high = min(low, ends[0]), max(high, ends[1])
+        grid, heights = curve(prior, low, high)
+        axes.plot(grid, heights, "--", color=ORANGE, linewidth=1.3, label="prior", zorder=3)
+        axes.set_ylim(top=1.05 * np.clip(heights.max(), density.max(), 2 * density.max()))  # a spike is cut
+
+
+def forest(chosen: Selection) -> Figure:
+    """Each array has a panel and a scale of its own. Scalars share one."""
+
+    def panel_of(row: tuple[str, Floats]) -> str:
+        name, bracket, _ = row[0].partition("[")
+        return name * bool(bracket)
+
+    rows = list(zip(chosen.titles, chosen.columns.values(), strict=True))
+    order = list(dict.fromkeys(map(panel_of, rows)))
+    groups = [
+        list(own) for _, own in groupby(sorted(rows, key=lambda row: order.index(panel_of(row))), panel_of)
+    ]
+    heights = [0.2 * min(len(each), MOST_ROW_LABELS) + 0.15 for each in groups]
+    figure = Figure((6.5, sum(heights) + 0.4 * len(groups) + 0.8), layout="constrained")
+    grid = figure.subplots(len(groups), squeeze=False, height_ratios=heights)[:, 0]
+    for axes, group in zip(map(styled, grid), groups, strict=True):
+        with np.errstate(invalid="ignore"):
+            ends = np.quantile([each.ravel() for _, each in group], [0.025, 0.25, 0.5, 0.75, 0.975], axis=1)
+        places, step = np.arange(len(group)), -(-len(group) // MOST_ROW_LABELS)
+        axes.hlines(places, ends[0], ends[4], BLUE, linewidth=1, label="95% interval")
+        axes.hlines(places, ends[1], ends[3], BLUE, linewidth=max(1.5, 3.5 / step), label="50% interval")
+        axes.plot(
+            ends[2],
+            places,
+            "o",
+            color="black",
+            markerfacecolor="white",
+            markersize=max(2, 5 / step),
+            label="median",
+        )
+        axes.set_yticks(places[::step], [literal(title) for title, _ in group[::step]])
+        axes.set_ylim(len(group) - 0.3, -0.7)
+        axes.grid(axis="x", alpha=0.3)
+    grid[-1].set_xlabel("value", fontsize=SMALL)
+    figure.key(grid[0])
+    figure.note(chosen.note)
+    return figure
+
+
+def joint(names: tuple[str, str], across: Selection, up: Selection) -> Figure:
+    """Two arrays give a cloud for each pair of their elements."""
+    if across.total != up.total or across.total > len(COLOURS):
+        raise Error(
+            f"A joint plot pairs up to {len(COLOURS)} elements, "
+            f"but {names[0]} has {across.total} and {names[1]} has {up.total}",
+            hint='Choose as many of each, as in joint("alpha[1:3]", "beta[1:3]").',
+        )
+    figure = Figure((5.6, 5.6 + 0.4 * (across.total > 1)), layout="constrained")
+    (top, corner), (centre, side) = figure.subplots(
+        2, 2, sharex="col", sharey="row", width_ratios=(5, 1), height_ratios=(1, 5)
+    )
+    xs, ys = (np.array([each.ravel() for each in chosen.columns.values()]) for chosen in (across, up))
+    for values, name, axis, margin in ((xs, names[0], "x", top), (ys, names[1], "y", side)):
+        if has_long_tail(values):
+            values[:], name = np.log10(values), f"log10 of {name}"
+        styled(centre).set(**{f"{axis}label": literal(name)})
+        edges = np.histogram_bin_edges(finite(values), 50)
+        for number, each in enumerate(values):
+            counts = np.histogram(finite(each), edges)[0]
+            margin.stairs(
+                counts,
+                edges,
+                orientation="vertical" if axis == "x" else "horizontal",
+                color=colour(number),
+                fill=True,
+                alpha=0.45,
+            )
+    shown = np.linspace(0, xs.shape[1] - 1, min(xs.shape[1], SCATTERED // len(xs))).astype(int)
+    for number, (x, y, first, second) in enumerate(zip(xs, ys, across.titles, up.titles, strict=True)):
+        centre.plot(x[shown], y[shown], ".", color=colour(number), markersize=3, alpha=0.45)
+        centre.plot([], "o", color=colour(number), label=literal(f"{first}, {second}"))
+    for axes in (top, side, corner):
+        axes.set_axis_off()
+    if len(xs) > 1:
+        figure.key(centre)
+    return figure

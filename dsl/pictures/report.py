@@ -1,0 +1,111 @@
+"""One self-contained page about a fit. It has no script, and loads nothing."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from html import escape
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+
+from dsl.fit import Fit
+from dsl.grammar.errors import Error
+from dsl.grammar.files import FilePath
+from dsl.pictures import chains, predictions
+from dsl.pictures.cards import data_uri, verdict
+from dsl.pictures.figure import Figure
+from dsl.pictures.plots import USUAL_PANELS, Plots
+from dsl.pictures.selection import choose, default_names
+from dsl.tables import as_text
+from dsl.writing import write_bytes
+
+MOST_ROWS, MOST_ROWS_OF_A_NODE, MOST_PREDICTED = 200, 25, 4
+SHOWN_DPI, DRAWN_DPI = 96, 130
+
+
+@dataclass
+class Picture:
+    title: str
+    caption: str  # how to read it, or why it is missing
+    uri: str = ""
+    width: int | None = None
+
+
+class Report:
+    """Made by `fit.report()`. It shows itself in Jupyter, and `save` writes it."""
+
+    def __init__(self, fit: Fit) -> None:
+        text = files("dsl.pictures").joinpath("report.html").read_text(encoding="utf-8")
+        names = default_names(fit)
+        chosen = (
+            choose(fit, names, min(MOST_ROWS, max(2, len(names)) * MOST_ROWS_OF_A_NODE)) if names else None
+        )
+        self.html = (
+            Environment(autoescape=True, undefined=StrictUndefined)
+            .from_string(text)
+            .render(
+                fit=fit,
+                source=fit.model.program.source,
+                verdict=verdict(fit),
+                graph=_graph(fit),
+                summary=chosen and as_text(fit.summary(*chosen.columns)),
+                summary_note=chosen.note if chosen else "",
+                hidden=[name for name in fit.names if name not in names],
+                pictures=list(_plots(fit)) if names else [],
+                explanation=fit.model.explain(),
+                version=fit.record.versions.get("dsl") or version("dsl"),
+            )
+        )
+
+    def save(self, path: FilePath) -> Path:
+        return write_bytes(self.html.encode(errors="replace"), path)
+
+    def _repr_html_(self) -> str:
+        return (
+            f'<iframe sandbox srcdoc="{escape(self.html)}" style="width:100%;height:700px;border:0"></iframe>'
+        )
+
+
+def _graph(fit: Fit) -> Picture:
+    try:
+        content = fit.model.graph().render("svg")
+    except Error as fault:
+        return Picture("Graph", f"The graph is not drawn. {fault}")
+    caption = (
+        "Circles are continuous and squares discrete. Shaded nodes are observed, and those with a double "
+        "border are deterministic. Plates enclose what is repeated, and a dashed line marks an order."
+    )
+    return Picture("Graph", caption, data_uri(content, "svg+xml"))
+
+
+def _drawn(title: str, caption: str, draw: Callable[[], Figure]) -> Picture:
+    figure = draw()
+    return Picture(
+        title, caption, data_uri(figure.png(DRAWN_DPI), "png"), round(SHOWN_DPI * figure.get_figwidth())
+    )
+
+
+def _plots(fit: Fit) -> Iterator[Picture]:
+    plots = Plots(fit)
+    yield _drawn(
+        "Posterior and prior", "Where the two curves match, the data have said little.", plots.density
+    )
+    if plots._arrays():
+        yield _drawn("Intervals", "Each array has its own scale.", plots.forest)
+    if predictions.observed_names(fit):
+        try:
+            for name, replicated in list(predictions.replicates(fit).items())[:MOST_PREDICTED]:
+                caption = "The data should look like a draw from the predictions."
+                yield _drawn(
+                    f"Predictions of {name}", caption, partial(predictions.predictive, fit, name, replicated)
+                )
+        except Error as fault:
+            yield Picture("Predictions", f"They are not drawn: {fault.message}.")
+    chosen = choose(fit, [*fit.record.worst, *default_names(fit)], USUAL_PANELS)
+    first = " The unknowns that are furthest from converging come first." * bool(fit.record.worst)
+    yield _drawn(
+        "Traces", f"The chains should overlap, with no drift.{first}", partial(chains.traces, chosen)
+    )
+    yield _drawn("Ranks", "Each chain's bars should be roughly level.", partial(chains.ranks, chosen))
