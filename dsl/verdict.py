@@ -7,7 +7,7 @@ from dsl.backend.sampling.run import Run
 
 SHOWN = 4
 SEPARATE_MODES_R_HAT = 1.3
-WORRYING_DIVERGENCES = 0.05
+WORRYING_DIVERGENCES = 0.04
 
 
 class SamplingWarning(UserWarning):

@@ -26,6 +26,7 @@ def log_masses(trace: Trace, previous: Floats) -> Floats:
     """A rough log of the mass of the mode that each chain is in: its height times its volume."""
     smooth, half = trace.gradients.shape[-1], trace.positions.shape[1] // 2
     scale = diagonal_scale(trace.positions[..., :smooth], trace.gradients, previous, 10)
+    scale = np.concatenate([scale, trace.positions[..., smooth:].std(axis=1) + 1e-12], axis=-1)
     return trace.statistics[:, half:, Statistic.LOG_DENSITY].mean(axis=1) + np.log(scale).sum(axis=-1)
 
 
@@ -42,9 +43,9 @@ def approach(
 ) -> list[Chain]:
     """`count` chains. Those with a given start keep to wherever it leads."""
     starts = [*given, *find_starts(runner.target, settings, max(count, 4) + 1, rng)]
-    scouts, masses = _scout(runner, settings, np.array(starts), -np.inf, rng)
+    scouts, masses = scout(runner, settings, np.array(starts), -np.inf, rng)
     if competitive(masses, runner.size).mean() <= AGREEMENT:
-        more, more_masses = _scout(
+        more, more_masses = scout(
             runner, settings, find_starts(runner.target, settings, EXTRA_SCOUTS, rng), masses.max(), rng
         )
         scouts, masses = scouts + more, np.append(masses, more_masses)
@@ -59,7 +60,7 @@ def approach(
     ]
 
 
-def _scout(
+def scout(
     runner: Runner, settings: Floats, starts: Floats, best: float, rng: np.random.Generator
 ) -> tuple[list[Chain], Floats]:
     """Short runs, each with a diagonal metric of its own, while they rise fast enough to matter."""
@@ -76,9 +77,13 @@ def _scout(
     ]
     heights, masses = np.full((2, len(starts)), -np.inf)
     active, rises = np.arange(len(starts)), np.zeros(len(starts))
+    # Every other scout holds its random labels until the rest fits, or one label would take all the data.
+    frozen = (np.arange(len(starts)) % 2 == 0) & (0 < smooth < runner.size)
     for leg in range(MOST_LEGS):
         for each in active:
-            scouts[each].tuned = replace(scouts[each].tuned, metric=Metric(scales[each]))
+            scouts[each].tuned = replace(
+                scouts[each].tuned, metric=Metric(scales[each]), sweeping=not frozen[each]
+            )
             scouts[each].log_step = (scouts[each].log_step + log_step) / 2
         trace = runner.advance([scouts[each] for each in active], LEG, gains=1.0)
         masses[active] = log_masses(trace, scales[active])
@@ -95,7 +100,10 @@ def _scout(
             else 0
         )
         heights[active] = np.maximum(height, heights[active])
-        hopeful = competitive(masses + PATIENCE * rises, runner.size, max(best, masses.max()))
+        thawed = frozen & ((rises <= 1 + np.sqrt(runner.size)) | (leg >= MOST_LEGS // 2))
+        frozen &= ~thawed
+        heights[thawed], rises[thawed] = -np.inf, 1e300
+        hopeful = frozen | competitive(masses + PATIENCE * rises, runner.size, max(best, masses.max()))
         active = np.flatnonzero(((rises > 1 + np.sqrt(runner.size)) & hopeful) | (leg + 1 < LEAST_LEGS))
         if not active.size:
             break

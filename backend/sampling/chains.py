@@ -30,7 +30,11 @@ class Tuned:
     settings: Floats
     length: float = 1.9  # the mean duration of a trajectory
     acceptance: float = 0.85
-    most_leapfrogs: int = 512
+    most_leapfrogs: int = 256
+    caution: int = (
+        0  # steps range down to 2^-caution of the usual size, with more of them, to enter narrow places
+    )
+    sweeping: bool = True
 
 
 @dataclass
@@ -87,6 +91,10 @@ class Runner:
 
     def iteration_cost(self, chain: Chain) -> float:
         leapfrogs = min(chain.tuned.length / math.exp(chain.log_step), chain.tuned.most_leapfrogs)
+        if caution := chain.tuned.caution:
+            leapfrogs = min(
+                leapfrogs * (2**caution - 1) / (caution * math.log(2)), 2 * chain.tuned.most_leapfrogs
+            )
         return (leapfrogs + 1) * self.cost + self.sweep_cost
 
     def _blank(self) -> Floats:
@@ -104,7 +112,14 @@ class Runner:
         )
         steps = 0.0, math.log(tuned.length), tuned.acceptance
         return Control(
-            np.int32(0), *steps, np.uint32(0), metric.scale, *blocked, tuned.widths, tuned.settings
+            np.int32(0),
+            *steps,
+            np.uint32(0),
+            tuned.sweeping,
+            metric.scale,
+            *blocked,
+            tuned.widths,
+            tuned.settings,
         )
 
     def _call(self, rows: Floats, control: Control) -> Floats:
@@ -167,26 +182,39 @@ class Runner:
             rows[1 : count + 1, : self.smooth] = tuned.metric.momenta(
                 rng.standard_normal((count, self.smooth))
             )
-            uniform, step = rng.random((4, count)), math.exp(chain.log_step)
-            steps = min(share * tuned.length / step, tuned.most_leapfrogs) * (
-                1 + spread * (2 * uniform[0] - 1)
-            )
-            plan[:, Plan.LEAPFROGS] = leapfrogs = np.maximum(np.floor(steps + uniform[3]), 1)
-            small = uniform[1] < SMALL_STEP_SHARE
-            plan[:, Plan.JITTER] = np.where(
-                small, 0.05 ** (1 - uniform[1] / SMALL_STEP_SHARE), 0.85 + 0.3 * uniform[1]
-            )
-            plan[:, Plan.LOG_UNIFORM] = np.log1p(-uniform[2])
-            plan[:, Plan.GAIN] = np.where(small, 0, gains[start : start + count])
+            plan[:] = _plan(tuned, math.exp(chain.log_step), spread, share, gains[start : start + count], rng)
             output = self._call(
                 rows, control._replace(rows=count + 1, log_step=chain.log_step, seed=rng.integers(2**32))
             )
             log_steps = output[:, size + self.smooth + Statistic.LOG_STEP]
             chain.position, chain.log_step = output[-1, :size], float(log_steps[-1])
+            leapfrogs = plan[:, Plan.LEAPFROGS]
+            if tuned.caution:  # only the failures of the smallest steps count, since the others are expected
+                output = output.copy()
+                output[1:, size + self.smooth + Statistic.OUTCOME] *= plan[:, Plan.JITTER] < 2 ** (
+                    -2 / 3 * tuned.caution
+                )
             durations = leapfrogs * plan[:, Plan.JITTER] * np.exp(log_steps[:-1])
             kept.append([each[(-1 - start) % thin :: thin] for each in (output[1:], leapfrogs, durations)])
         output, leapfrogs, durations = (np.concatenate(each) for each in zip(*kept, strict=True))
         return output, leapfrogs, durations
+
+
+def _plan(
+    tuned: Tuned, step: float, spread: float, share: float, gains: Floats, rng: np.random.Generator
+) -> Floats:
+    """A row for each iteration. The step size adapts only where it is used at nearly its full size."""
+    uniform, plan = rng.random((5, len(gains))), np.empty((len(gains), len(Plan)))
+    finer = 2 ** (tuned.caution * uniform[4])
+    steps = min(share * tuned.length / step, tuned.most_leapfrogs) * (1 + spread * (2 * uniform[0] - 1))
+    plan[:, Plan.LEAPFROGS] = np.clip(np.floor(steps * finer + uniform[3]), 1, 2 * tuned.most_leapfrogs)
+    small = uniform[1] < SMALL_STEP_SHARE
+    plan[:, Plan.JITTER] = (
+        np.where(small, 0.05 ** (1 - uniform[1] / SMALL_STEP_SHARE), 0.85 + 0.3 * uniform[1]) / finer
+    )
+    plan[:, Plan.LOG_UNIFORM] = np.log1p(-uniform[2])
+    plan[:, Plan.GAIN] = np.where(small | (finer > 2), 0, gains)
+    return plan
 
 
 def retune(chains: Sequence[Chain], **changes: Any) -> None:

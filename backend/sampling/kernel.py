@@ -21,7 +21,8 @@ from dsl.backend.graph.namespace import JAX
 from dsl.backend.sampling.protocol import Control, Kernel, Outcome, Plan, Statistic, SweepArrays
 from dsl.backend.sampling.slicing import sweep
 
-DIVERGENT_ENERGY = 1000.0
+DIVERGENT_ENERGY = 20.0  # a step of the usual size loses far less, except where the curvature is far higher
+RUNAWAY_ENERGY = 1000.0
 WALL_PENALTY = 0.1  # a smaller step seldom avoids a wall, so meeting one counts as only this far off target
 
 
@@ -54,7 +55,12 @@ def run_chunk(kernel: Kernel, rows: Array, packed_control: Array, data: Array) -
         if kernel.sweep:
             key = jax.random.fold_in(jax.random.key(control.seed), i)
             position = sweep(
-                kernel.sweep, SweepArrays(*others[:4], others[4:]), control, key, position, ~placed
+                kernel.sweep,
+                SweepArrays(*others[:4], others[4:]),
+                control,
+                key,
+                position,
+                control.sweeping & ~placed,
             )
             value, slope = (each(position[:smooth], position[smooth:]) for each in (log_density, gradient))
         moving, stepwise = position[:smooth], position[smooth:]
@@ -71,7 +77,7 @@ def run_chunk(kernel: Kernel, rows: Array, packed_control: Array, data: Array) -
             energy = hmc_energy(kinetic)
             change = safe_energy_diff(energy(start), energy(end))
             accepted = placed | (plan[Plan.LOG_UNIFORM] < change)
-            wall = (end.logdensity == -jnp.inf) & (kinetic(end.momentum) < DIVERGENT_ENERGY + smooth)
+            wall = (end.logdensity == -jnp.inf) & (kinetic(end.momentum) < RUNAWAY_ENERGY + smooth)
             outcome = jnp.where(
                 wall, Outcome.WALL * 1.0, jnp.where(change < -DIVERGENT_ENERGY, Outcome.DIVERGENT * 1.0, 0.0)
             )

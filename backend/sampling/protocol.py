@@ -45,6 +45,7 @@ class Control(NamedTuple):
     longest_log_step: Any
     acceptance: Any  # what the step size adapts towards
     seed: Any
+    sweeping: Any
     # The inverse metric is S (I + V' diag(stretch) V) S, where S is diag(scale) and V has unit rows.
     scale: Any
     directions: Any  # (blocks, BLOCK, smooth)

@@ -20,14 +20,6 @@ if TYPE_CHECKING:
     from dsl.backend.sampling.chains import Chain, Runner
 
 WARMUP, FIRST_DRAWS = 1000, 1000
-MOST_FIRST_DRAWS, CHEAP_WORK, DIAGNOSIS_WORK = (
-    4000,
-    6e8,
-    400,
-)  # more draws, where they cost little, show rare regions
-MOST_DRAWS, MOST_ITERATIONS, MOST_WORK = 8000, 256_000, 3e10  # the budget when the number of draws is open
-MOST_RETUNINGS, WORTH_RETUNING = 2, 3.0
-REPORTED_WORK = 5e8  # progress is reported about this often
 WINDOW_MARGIN = 0.75  # a cut-off count that reaches this share of its window needs a wider one
 
 
@@ -104,7 +96,7 @@ def sample_target(target: Target, request: Request, rng: np.random.Generator) ->
             target = Target(target.model, target.stated_roles, target.specialise, window, target.given)
 
 
-def _check_window(target: Target, positions: Floats, settings: Floats, rng: np.random.Generator) -> None:
+def check_window(target: Target, positions: Floats, settings: Floats, rng: np.random.Generator) -> None:
     if (summation := target.summation).open.any():
         states = target.recover(positions[:: max(1, len(positions) // 500)], settings, rng) - summation.low
         if (states >= WINDOW_MARGIN * summation.sizes[:-1])[:, summation.open].any():
@@ -128,7 +120,7 @@ def _sample(target: Target, request: Request, rng: np.random.Generator) -> Run:
             np.zeros((*shape, len(Statistic))),
             np.zeros(shape),
         )
-    _check_window(target, run.flat_positions, run.settings, rng)
+    check_window(target, run.flat_positions, run.settings, rng)
     return run
 
 
@@ -156,54 +148,14 @@ def start_chains(
         chains = approach(
             runner, settings, [repair(target, settings, each, rng) for each in starts], request.chains, rng
         )
-        _check_window(target, np.array([each.position for each in chains]), settings, rng)
+        check_window(target, np.array([each.position for each in chains]), settings, rng)
         warm_up(runner, chains, iterations, request.chains - len(starts), report)
     return runner, chains
 
 
 def _markov_chains(target: Target, request: Request, rng: np.random.Generator) -> Run:
     runner, chains = start_chains(target, request, rng, request.given)
-    from dsl.backend.sampling.chains import retune
-    from dsl.backend.sampling.warmup import HIGHEST_ACCEPTANCE, warm_up
+    from dsl.backend.sampling.drawing import Drawing
 
-    thin, retunings, before = request.thin, 0, runner.work
-    affordable = CHEAP_WORK / (
-        len(chains) * (thin * runner.iteration_cost(chains[0]) + DIAGNOSIS_WORK * runner.size)
-    )
-    first = 500 * int(np.clip(affordable, FIRST_DRAWS, MOST_FIRST_DRAWS) // 500)
-    parts = _draw(runner, chains, request, request.draws or first, thin)
-    most = int(np.clip(STORED_VALUES.value // (4 * len(chains) * runner.size), FIRST_DRAWS, MOST_DRAWS))
-    while True:
-        run = Run(target, chains[0].tuned.settings, *parts)
-        count, shortfall = len(run.positions[0]), float(run.diagnostics.shortfall.max(initial=0))
-        affordable = (MOST_WORK - runner.work) / (runner.work - before)
-        if request.draws or run.converged or affordable < 0.25 or count * thin >= MOST_ITERATIONS:
-            return run
-        _check_window(target, run.flat_positions, run.settings, rng)
-        troubled = shortfall > WORTH_RETUNING * 3**retunings or run.stuck
-        if troubled and retunings < MOST_RETUNINGS and request.warmup is None and affordable > 8:
-            retunings += 1
-            with request.timed("warmup"):
-                retune(chains, acceptance=min(HIGHEST_ACCEPTANCE, chains[0].tuned.acceptance + 0.06))
-                request.report("warming up again", 0, 0)
-                warm_up(runner, chains, 2 * count * thin, 0, lambda count: None)
-            before = runner.work
-            parts = _draw(runner, chains, request, 2 * count, thin)
-            continue
-        more = int(count * min(np.clip(1.3 * shortfall - 1, 0.5, 1), affordable))
-        if count + more > most:
-            parts, thin, more = [each[:, 1::2] for each in parts], 2 * thin, more // 2
-        parts = [
-            np.concatenate(pair, axis=1)
-            for pair in zip(parts, _draw(runner, chains, request, more, thin), strict=True)
-        ]
-
-
-def _draw(runner: "Runner", chains: list["Chain"], request: Request, count: int, thin: int) -> list[Floats]:
-    size, traces = max(1, int(REPORTED_WORK / (thin * len(chains) * runner.iteration_cost(chains[0])))), []
-    with request.timed("sampling"):
-        for done in range(0, count, size):
-            request.report("sampling", done, count)
-            trace = runner.advance(chains, min(size, count - done), thin=thin)
-            traces.append((trace.positions.copy(), trace.statistics.copy(), trace.leapfrogs))
-    return [np.concatenate(each, axis=1) for each in zip(*traces, strict=True)]
+    drawing = Drawing(runner, chains, request, request.thin)
+    return drawing.run(drawing.draw(request.draws)) if request.draws else drawing.until_converged(rng)

@@ -20,7 +20,8 @@ BEST_ANGLE, ANGLES = 1.85, np.linspace(0.05, 2.4, 48)
 DECAY_AT_ANGLES = 1 - np.cos(ANGLES) * np.sinc(WIDE_SPREAD * ANGLES / np.pi)
 ITERATION_COST = 3.0  # in gradients: the density itself, the random numbers and a share of warm-up
 WELL_MIXED, BRISK = 0.3, 0.3  # once draws are this efficient, estimation needs only this share of the length
-HIGHEST_ACCEPTANCE, TOLERATED_DIVERGENCES = 0.95, 0.02
+LONGEST_WITH_SWEEPS = 4.0  # what is slow there is the exchange with the sweeps, which length cannot help
+MOST_CAUTION, MANY_DIVERGENCES = 6, 0.03
 
 
 class Window(NamedTuple):
@@ -35,9 +36,9 @@ WINDOWS = (
     Window(0.06, 32, True, False),
     Window(0.14, 64, True, True),
     Window(0.22, 128, True, True),
-    Window(0.72, 256, True, False),
-    Window(0.82, 512, False, True),
-    Window(0.92, 512, False, True),
+    Window(0.72, 128, True, False),
+    Window(0.82, 256, False, True),
+    Window(0.92, 256, False, True),
 )
 EARLY = 0.2  # until this share of warm-up, chains may be moved out of a mode of negligible mass
 
@@ -66,7 +67,7 @@ def warm_up(
             and window.end > EARLY / 2
             and trace.durations.size >= LEAST_FOR_LENGTH
         ):
-            efficiency = _tune_length(chains, trace)
+            efficiency = _tune_length(chains, trace, final=not window.tunes_shape)
         if window.tunes_shape:
             _tune_shape(runner, chains, trace)
         report(count)
@@ -110,7 +111,7 @@ def _tune_shape(runner: Runner, chains: list[Chain], trace: Trace) -> None:
     retune(chains, metric=estimate_metric(positions[..., :smooth], gradients, tuned.metric.scale))
 
 
-def _tune_length(chains: list[Chain], trace: Trace) -> float:
+def _tune_length(chains: list[Chain], trace: Trace, final: bool) -> float:
     """Aim for trajectories along which the slowest coordinates just lose their correlation.
 
     Longer ones are tried only while they gain more than they cost, which near a wall or in a funnel they
@@ -130,10 +131,11 @@ def _tune_length(chains: list[Chain], trace: Trace) -> float:
     accepted = trace.statistics[..., Statistic.ACCEPTANCE].mean()
     factor = BEST_ANGLE / np.interp(decay / max(accepted, 0.1), DECAY_AT_ANGLES, ANGLES)
     factor = np.clip(factor, 0.7, 2 if gain > cost else 1) if gain > cost / 3 else 0.7 - 0.15 * (decay > 0.7)
-    retune(chains, length=max(length * float(factor), 1e-8))
+    longest = LONGEST_WITH_SWEEPS if smooth < trace.positions.shape[-1] else np.inf
+    retune(chains, length=float(np.clip(length * factor, 1e-8, longest)))
     outcomes = trace.statistics[:, x.shape[1] // 4 :, Statistic.OUTCOME]
-    if (outcomes == Outcome.DIVERGENT).mean() > TOLERATED_DIVERGENCES:
-        retune(chains, acceptance=min(HIGHEST_ACCEPTANCE, tuned.acceptance + 0.03))
+    if (outcomes == Outcome.DIVERGENT).mean() > MANY_DIVERGENCES and final:
+        retune(chains, caution=min(MOST_CAUTION, tuned.caution + 1))
     return float(decay / (2 - decay))
 
 
