@@ -88,17 +88,7 @@ class Fit:
         """A loaded fit has a record and no runs."""
         self.model, self.seed, self.timings = model, seed, timings
         self.record = record or Record.of(runs)
-        self._draws, self._fresh_runs, self._monitor = draws, runs, monitor
-
-    @property
-    def _runs(self) -> list[Run]:
-        """The sampler's own coordinates, which are never saved."""
-        if not self._fresh_runs:
-            raise Error(
-                "This needs the sampler's state, which a loaded or simulated fit does not have",
-                hint="Pass `fit.model` in its place, to sample afresh.",
-            )
-        return self._fresh_runs
+        self._draws, self._runs, self._monitor = draws, runs, monitor
 
     @property
     def converged(self) -> bool:
