@@ -74,6 +74,8 @@ def _read(path: Path, dialect: ir.Dialect | None) -> Findings:
 
 
 def _read_text(source: Source, suffix: str, dialect: ir.Dialect | None) -> Findings:
+    if not source.text.strip():
+        raise Error(f"{source.name} is empty")
     if suffix == ".py":
         return scripts.read_run_file(source)
     if scripts.is_script(source.text):

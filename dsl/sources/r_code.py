@@ -41,6 +41,8 @@ R_ONLY = re.compile(
     r"|(<-|=)\s*function\s*\("
 )
 SAVE_MODEL = "In R, write the finished model to a file, and name that file instead."
+# The mask has emptied every string, and T is more often a variable than TRUE.
+NOT_LITERAL = re.compile(r'"|(?<![\w.])[TF](?![\w.])')
 SIZES = {"length": lambda x: x.size, "nrow": lambda x: x.shape[0], "ncol": lambda x: x.shape[1]}
 
 
@@ -57,6 +59,9 @@ def read_r_code(source: Source) -> Findings:
         reader.find_models(statement)
     for position, statement in enumerate(statements):
         if runs := _calls(statement, *RUNNERS):
+            leading = statement.part(statement.start, runs[0].start)
+            if re.search(r"\{|\b(function|for|with)\b", leading.code):  # where names may mean something else
+                reader.forget(set(re.findall(NAME, leading.code)))
             reader.follow_run(runs[0], statements[position + 1 :])
             break
         reader.track(statement)
@@ -127,15 +132,18 @@ class _Reader:
         if name in self.shared:
             name = None
         changed |= self.shared
-        for known in (self.pieces, self.numbers, self.lists):
-            for each in list(known) if any(value.find(UNTRACKED)) else changed:
-                known.pop(each, None)
+        self.forget(set(self.pieces) if any(value.find(UNTRACKED)) else changed)
         if name:
             self.pieces[name] = self.pieces.get(value.code, value)
             if number is not None:
                 self.numbers[name] = number
             if lists is not None:
                 self.lists[name] = lists
+
+    def forget(self, names: set[str]) -> None:
+        for name in names:
+            for known in (self.pieces, self.numbers, self.lists):
+                known.pop(name, None)
 
     def evaluate(self, piece: Piece) -> np.ndarray | None:
         """Numbers that are spelt out with literals, earlier such variables and their sizes."""
@@ -151,7 +159,10 @@ class _Reader:
 
         pattern = rf"\b({'|'.join(SIZES)})\(\s*({NAME})\s*\)|(?<![\w.])({NAME})(?!\s*[(=])"
         try:
-            return parse_data("x <- " + re.sub(pattern, substitute, piece.code), "R").values.get("x")
+            code = " ".join(re.sub(pattern, substitute, piece.code).split())
+            if NOT_LITERAL.search(re.sub(r"byrow ?= ?[TF]\b", "", code)):
+                return None
+            return parse_data(f"x <- {code}", "R").values.get("x")
         except (Error, IndexError):
             return None
 
@@ -184,7 +195,7 @@ class _Reader:
 
     def count(self, given: Arguments, *names: str) -> int | None:
         piece = next((given[name] for name in names if name in given), None)
-        value = piece and self.evaluate(piece)
+        value = self.evaluate(piece) if piece else None
         if value is not None and value.size == 1 and 0 <= value.item() < 1e12:
             return int(value.item())
         if piece:

@@ -89,7 +89,7 @@ class _Reader:
         match action, words, numbers:
             case "model" | "data" | "inits", [_, *_], _:
                 paths = (str(PureWindowsPath(self.folder, each)) for each in words)
-                self.found.references += [Reference(action, each, span) for each in paths]  # type: ignore[arg-type]
+                self.found.references += [Reference(action, each, span) for each in paths]
             case "model" | "data" | "inits", _, _:
                 raise Error("this command names no file", span)
             case "folder", [folder], _:

@@ -201,6 +201,10 @@ def test_r_matrices_are_filled_by_columns(write):
     "change",
     [
         "y <- log(y)",
+        "y <- y * 2",
+        "y <- y -\n 1",
+        "y <- c('a', 'bb')",
+        "T <- f()\ny <- c(T, T)",
         "y[2] <- NA",
         "y[c(1,\n 2)] = 0",
         "for (i in 1:2) {\n y[i] = 0\n}",
@@ -219,6 +223,13 @@ def test_data_that_r_computes_must_come_from_another_file(write, change):
     with pytest.raises(Error, match="only running this R file would give y"):
         gather(script)
     assert plain(gather([script, values]).data) == [{"N": 2}, {"y": [1, 3]}]
+
+
+@pytest.mark.parametrize("wrapper", ["for (i in 1:2) { y <- f(i)\n RUN }", "fit <- function(y) RUN"])
+def test_a_run_inside_a_loop_or_function_has_data_of_its_own(write, wrapper):
+    code = "y <- c(7, 8)\n" + wrapper.replace("RUN", 'bugs(list(N = 2, y = y), model.file = "m.txt")')
+    with pytest.raises(Error, match="only running this R file would give y"):
+        gather(write({"fit.R": code, "m.txt": MODEL})[0])
 
 
 def test_a_model_that_r_pastes_together_is_refused(write):
