@@ -67,7 +67,7 @@ def design_of(model: Model, fixed: Any = None, keep: str | Sequence[str] = ()) -
         _hold_fixed(prior, chosen.keys() - keep)
         _refuse_undrawable(bound, prior.bound)
     except Error as fault:
-        hint = "Every observed node is simulated unless `keep` names it, and every prior drawn from unless `fixed` does."
+        hint = "Name an observed node in `keep` to leave it observed, or give a parameter a value in `fixed`."
         raise Error(f"the model cannot be simulated: {fault.message}", fault.span, hint) from None
     return Design(prior, program, data, observed)
 
@@ -110,8 +110,8 @@ def _restrictions(bound: BoundModel, names: set[str]) -> set[str]:
             raise Error(
                 f"{name} stands for a density that is written out, from which nothing can be drawn",
                 statement.span,
-                f"If that density is part of the prior, pass keep={name!r}. If it is the likelihood, write it "
-                "with a distribution: `dsl.register_distribution` adds your own.",
+                f"If that density is part of the prior, pass keep={name!r}. If it is the likelihood, "
+                "write it with a distribution: `dsl.register_distribution` adds your own.",
             )
     return found
 

@@ -11,6 +11,7 @@ from dsl.grammar.parser import parse
 from dsl.model import Model, compile
 
 Block = tuple[ir.Statement, ...]
+Definition = ir.Stochastic | ir.Deterministic
 
 
 def edited(block: Block, change: Callable[[ir.Relation], Block]) -> Block:
@@ -24,38 +25,48 @@ def edited(block: Block, change: Callable[[ir.Relation], Block]) -> Block:
     return tuple(result)
 
 
-def _name(statement: ir.Statement) -> str | None:
-    return statement.target.name if isinstance(statement, ir.Stochastic | ir.Deterministic) else None
-
-
 def with_priors(model: Any, priors: Any, data: Any = None) -> Model:
-    """The model with these statements (BUGS text, or a prior from another tool) in place of its own.
+    """The model with these statements (BUGS text, or a `Prior`) in place of its own.
 
     A statement takes the place of the one with the same left side, inside its loops. If there is none, as
     with `alpha[1]` for `alpha[i]`, every statement for that variable goes. New variables are added.
     """
     old = compile(model, data)
     new = parse(f"model {{ {with_line_feeds(str(priors))}\n}}", "the priors").model
-    relations = [each for each, _ in ir.relations(new)]
-    read = ir.names(*(part for each in relations for part in ir.inputs(each)))
-    for each in relations:
-        if isinstance(each, ir.Stochastic) and each.target.name not in {*old.bound.defined, *read}:
-            hint = suggestion(each.target.name, old.bound.defined)
-            raise Error(f"the model has no node called {each.target.name}", each.target.span, hint)
-
-    targets = {each.target for each, _ in ir.relations(old.program.model) if _name(each)}  # type: ignore[union-attr]
-    matched = [each for each in new if getattr(each, "target", None) in targets]
-    replaced = {_name(each) for each in relations if each not in matched} - {None}
+    _refuse_strangers(old, new)
+    targets = {each.target for each in _definitions(old.program.model)}
     counters = {each.counter for each in ir.statements(old.program.model) if isinstance(each, ir.Loop)}
-    inner = [each for each in new if _name(each) and counters & ir.names(*ir.children(each.target))]  # type: ignore[union-attr]
+    plain = [each for each in new if isinstance(each, Definition)]
+    in_place: dict[ir.Variable, Block] = {}
+    for each in (each for each in plain if each.target in targets):
+        helpers = [
+            other
+            for other in plain
+            if other.target.name in ir.names(*ir.inputs(each)) - set(old.bound.defined)
+            and counters & ir.names(other.target)
+        ]
+        in_place[each.target] = (*in_place.get(each.target, ()), *helpers, each)
+    added = tuple(each for each in new if not any(each in placed for placed in in_place.values()))
+    dropped = {each.target.name for each in _definitions(added)}
 
     def change(statement: ir.Relation) -> Block:
-        target = getattr(statement, "target", None)
-        if own := [each for each in matched if getattr(each, "target", None) == target]:
-            helpers = ir.names(*ir.inputs(own[0]))
-            return (*own, *(each for each in inner if each not in matched and _name(each) in helpers))
-        return () if _name(statement) in replaced else (statement,)
+        if isinstance(statement, ir.Constrain):
+            return (statement,)
+        return in_place.get(statement.target, () if statement.target.name in dropped else (statement,))
 
-    added = tuple(each for each in new if each not in matched and each not in inner)
     program = replace(old.program, model=edited(old.program.model, change) + added)
     return Model(program, old.bound.supplied, old.dialect)
+
+
+def _definitions(block: Block) -> list[Definition]:
+    return [each for each in ir.statements(block) if isinstance(each, Definition)]
+
+
+def _refuse_strangers(old: Model, new: Block) -> None:
+    """A misspelt name would otherwise add a node, and leave the old prior where it was."""
+    used = ir.names(
+        *ir.expressions(old.program), *(part for each in ir.statements(new) for part in ir.inputs(each))
+    )
+    for target in (each.target for each in _definitions(new) if each.target.name not in used):
+        hint = suggestion(target.name, old.bound.defined)
+        raise Error(f"the model has no node called {target.name}", target.span, hint)
