@@ -4,6 +4,7 @@ import numpy as np
 
 from dsl.backend.binding.factors import BoundModel, Constraint, Factor, holds
 from dsl.backend.binding.faults import Faults
+from dsl.backend.distributions.catalogue import signature
 from dsl.backend.graph.cells import Cells, lift
 from dsl.grammar import ir
 from dsl.grammar.data import DataFile
@@ -36,9 +37,33 @@ def check_fixed_values(model: BoundModel, faults: Faults) -> None:
     for factor in model.factors:
         with faults.collected():
             _check_factor(model, factor)
+    with faults.collected():
+        _check_subscripts(model)
     for constraint in model.constraints:
         with faults.collected():
             _check_constraint(model, constraint)
+
+
+def subscripts_from_zero(model: BoundModel, distributions: set[str]) -> list[ir.Variable]:
+    """Subscripts that are unknown counts of these kinds, with nothing to keep them from 0."""
+    unknown = [each for each in model.factors if not each.observed]
+    counts = {each.statement.target.name for each in unknown} - {
+        each.statement.target.name
+        for each in unknown
+        if each.distribution.name not in distributions or each.statement.bounds
+    }
+    arrays = (each for each in ir.walk(*ir.expressions(model.program)) if isinstance(each, ir.Variable))
+    subscripts = (subscript for each in arrays for subscript in ir.children(each))
+    loops = (each for each in ir.statements(model.program.model) if isinstance(each, ir.Loop))
+    counts -= {each.counter for each in loops}
+    return [each for each in subscripts if isinstance(each, ir.Variable) and each.name in counts]
+
+
+def _check_subscripts(model: BoundModel) -> None:
+    """A subscript out of range has no density, which would silently fix an indicator at 1."""
+    for each in subscripts_from_zero(model, {"dbern"}):
+        message = f"the subscript {each.span.text} is 0 or 1, but subscripts start at 1"
+        raise Error(message, each.span, f"Write {each.span.text} + 1.")
 
 
 def _check_factor(model: BoundModel, factor: Factor) -> None:
@@ -65,7 +90,10 @@ def _refuse(model: BoundModel, factor: Factor, faulty: np.ndarray, need: str) ->
     if faulty.any():
         row = int(np.argwhere(faulty)[0][0])
         message = f"{factor.distribution.name} needs {need}, but {describe_row(model, factor, row)}"
-        raise Error(message, factor.span, "Check these values, and the order of the arguments.")
+        hint = f"Check these values, and the order of the arguments: {signature(factor.distribution)}."
+        if factor.distribution.name == "dcat" and model.graph.value[factor.x[row]] == 0:
+            hint = "Categories start at 1: add 1 to codes made in Python."
+        raise Error(message, factor.span, hint)
 
 
 def describe_row(model: BoundModel, factor: Factor, row: int) -> str:

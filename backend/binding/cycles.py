@@ -21,6 +21,10 @@ def resolve_cycles(model: BoundModel) -> None:
         return
     on_cycles = graph.mask(*cycles)
     cyclic = on_cycles & graph.mask(model.unknowns)
+    for cycle in cycles:
+        if len(own := cycle[cyclic[cycle]]) == 1:
+            hint = "Check the subscripts: one may need a lag, as in x[t - 1]."
+            raise Error(f"{model.listed(own)} depends on itself", model.factor_of(own[0]).span, hint)
     if model.dialect == "jags":
         cells = np.flatnonzero(cyclic)
         hint = "JAGS allows no cycles. If this is a WinBUGS model, pass dialect='winbugs'."

@@ -232,10 +232,12 @@ class BoundModel:
     def names(self, cells: Ids) -> list[str]:
         """The elements that these cells are, stochastic ones by preference."""
         found: dict[int, str] = {}
-        stochastic = [each.statement.target.name for each in self.factors]
-        for name in dict.fromkeys([*stochastic, *self.defined]):
-            for index in np.argwhere(np.isin(self.variables.get(name, ()), cells)):
-                found.setdefault(int(self.variables[name][tuple(index)]), element_name(name, index))
+        places = [(each.statement.target.name, each.x, each.elements) for each in self.factors]
+        places += [(name, ids, None) for name, ids in self.variables.items() if name in self.defined]
+        for name, ids, elements in places:
+            for place in np.flatnonzero(np.isin(ids, cells)):
+                position = place if elements is None else elements.flat[place]
+                found.setdefault(int(ids.flat[place]), self.element_at(name, position))
         return [found[cell] for cell in cells.tolist() if cell in found]
 
     def listed(self, cells: Ids, most: int = 6) -> str:

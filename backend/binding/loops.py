@@ -26,29 +26,40 @@ class Loops:
         return self._rows[key]
 
     def _enter(self, block: ir.Loop | ir.If, outer: Rows) -> Rows:
-        if isinstance(block, ir.If):
-            kept = self.scope.integer(block.condition, outer, "the condition") >= 1
-            return outer.take(np.flatnonzero(np.broadcast_to(kept, outer.count)))
-        if block.counter in outer.counters:
+        if isinstance(block, ir.Loop) and block.counter in outer.counters:
             message = f"{block.counter} is already the counter of an outer loop"
             raise Error(message, block.span, "Rename one of them.")
+
+        def enter(chosen: Ids, group: Rows) -> tuple[Ids, Ids]:
+            parents, values = self._passes(block, group)
+            return chosen[parents], values
+
+        parents, values = map(np.concatenate, zip(*in_even_groups(outer, enter), strict=True))
+        return (
+            outer.nested(block.counter, parents, values)
+            if isinstance(block, ir.Loop)
+            else outer.take(parents)
+        )
+
+    def _passes(self, block: ir.Loop | ir.If, outer: Rows) -> tuple[Ids, Ids]:
+        """For each pass through the block, the row outside it and the counter's value."""
+        if isinstance(block, ir.If):
+            kept = self.scope.integer(block.condition, outer, "the condition") >= 1
+            return ragged_ranges(np.broadcast_to(kept, outer.count).astype(np.intp))
         if isinstance(block.values, ir.Range):
-            return self._over_range(block.counter, block.values, outer)
-        return self._over_vector(block.counter, block.values, outer)
+            first, counts = (
+                np.broadcast_to(each, outer.count) for each in self.scope.ends(block.values, outer)
+            )
+            parents, steps = _counted(counts, block)
+            return parents, first[parents] + steps
+        values = self.scope.integers(block.values, outer, "the loop's value")
+        length = values[0].size
+        parents, steps = _counted(np.full(outer.count, length), block)
+        return parents, np.broadcast_to(values.reshape(len(values), length), (outer.count, length))[
+            parents, steps
+        ]
 
-    def _over_range(self, counter: str, extent: ir.Range, outer: Rows) -> Rows:
-        first, counts = (np.broadcast_to(each, outer.count) for each in self.scope.ends(extent, outer))
-        ELEMENTS.check(counts.sum(dtype=float), "this loop", extent.span)
-        parents, steps = ragged_ranges(counts)
-        return outer.nested(counter, parents, first[parents] + steps)
 
-    def _over_vector(self, counter: str, vector: ir.Expression, outer: Rows) -> Rows:
-        def listed(chosen: Ids, group: Rows) -> tuple[Ids, Ids]:
-            values = self.scope.integers(vector, group, "the loop's value")
-            length = values[0].size
-            ELEMENTS.check(float(group.count) * length, "this loop", vector.span)
-            values = np.broadcast_to(values.reshape(len(values), length), (group.count, length))
-            return chosen.repeat(length), values.ravel()
-
-        parents, values = map(np.concatenate, zip(*in_even_groups(outer, listed), strict=True))
-        return outer.nested(counter, parents, values)
+def _counted(counts: Ids, loop: ir.Loop) -> tuple[Ids, Ids]:
+    ELEMENTS.check(counts.sum(dtype=float), "this loop", loop.values.span)
+    return ragged_ranges(counts)

@@ -52,7 +52,7 @@ def add_markov_field(model: BoundModel, cycle: Ids) -> None:
         members[0].span,
         "A cycle can only be mutual bounds, or normal nodes that are each other's full conditionals.",
     )
-    if not normals or sum(map(len, others)) > 1:
+    if not normals or sum(map(len, others)) > 1 or any(each.distribution.discrete for each in others):
         raise refusal
 
     x = Cells(graph, np.concatenate([each.x for each in normals]))

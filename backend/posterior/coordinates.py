@@ -228,14 +228,16 @@ def reparameterise(
     )
     free &= ~graph.known[: graph.size]
     tainted = np.pad(tainted, (0, graph.size - len(tainted)))
-    may_high = free[order.high] & ~tainted[order.low] & (order.keeper != LOW)
-    may_low = free[order.low] & ~tainted[order.high] & (order.keeper != HIGH)
+    may_high = free[order.high] & ~tainted[order.low] & np.isin(order.keeper, (HIGH, EITHER))
+    may_low = free[order.low] & ~tainted[order.high] & np.isin(order.keeper, (LOW, EITHER))
     centred = centred | _long_chains(graph, roles)
     while True:
         keeper = np.where(may_high, HIGH, np.where(may_low, LOW, 0))
         coordinates = Coordinates(graph.fork(), roles, order, keeper, summed, centred)
         fork = coordinates.graph
-        if not (order.keeper == EITHER).any() or not (cycles := Cone(fork, [order.low, order.high]).cycles()):
+        if not (order.keeper == EITHER).any() or not (
+            cycles := Cone(fork, [order.low, order.high], [np.flatnonzero(summed)]).cycles()
+        ):
             return coordinates, keeper
         cyclic = fork.mask(*cycles)
         blamed = (order.keeper == EITHER) & cyclic[fork.resolve(order.low)] & cyclic[fork.resolve(order.high)]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,11 @@ class Order:
     floor: Ids  # by cell: the cell of its greatest fixed lower limit
     ceiling: Ids
     held_up: Mask  # by cell: whether some observation bounds it from below
+
+    def walling(self, cells: Ids) -> "Order":
+        """The same, but that no bijection keeps an inequality between these cells."""
+        walls = np.isin(self.low, cells) & np.isin(self.high, cells)
+        return replace(self, keeper=np.where(walls, NEITHER, self.keeper))
 
 
 def collect_order(model: BoundModel, graph: Graph, roles: Roles) -> Order:

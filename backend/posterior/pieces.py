@@ -13,6 +13,7 @@ from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Graph, Ids, Mask
 from dsl.backend.posterior.roles import Roles
 
+FEW_STATES = 16  # with more, a regular grid of them is worth more than ruling some out
 Change = Callable[[Ids], Ids]
 
 
@@ -40,8 +41,9 @@ def pieces_of(roles: Roles, specialise: bool) -> list[Piece]:
 
 def _density(factor: Factor, specialise: bool, graph: Graph, change: Change, inside: Mask) -> Cells:
     with_bounds = not inside[factor.x].all()
-    factor = factor.map(change)
-    if specialise and graph.sparse and factor.observed and factor.distribution.discrete:
+    stated, factor = len(factor), factor.map(change)
+    few_states = graph.sparse and len(factor) <= FEW_STATES * stated
+    if specialise and few_states and factor.observed and factor.distribution.discrete:
         factor = replace(factor, x=graph.literals(graph.value[factor.x]))  # rules out states at once
     rows = max(map(len, (factor.x, *factor.parents)))
     return replace(factor, x=np.broadcast_to(factor.x, (rows, *factor.x.shape[1:]))).log_density(
