@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from dsl.inputs import read_data as read_data
     from dsl.model import Model as Model
     from dsl.model import compile as compile
+    from dsl.pictures.mimicry import plot_mimicry as plot_mimicry
     from dsl.priors.editing import with_priors as with_priors
     from dsl.priors.elicitation import elicit as elicit
     from dsl.priors.entropy import maxent as maxent
@@ -76,6 +77,7 @@ _HOMES = {
     "power_scale": "priors.sensitivity",
     "prequential": "evaluation.prequential",
     "prior_from": "priors.updating",
+    "plot_mimicry": "pictures.mimicry",
     "read_data": "inputs",
     "recover": "priors.recovery",
     "register_distribution": "backend.distributions.custom",

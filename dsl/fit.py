@@ -219,4 +219,5 @@ class Fit:
     def __repr__(self) -> str:
         chains, draws = self._draws.shape
         verdict = "converged" if self.converged else "NOT converged"
-        return f"<dsl.Fit of {self.model.program.source.name}: {chains} chains of {draws} draws, {verdict}>"
+        size = f"{chains} chain{'s' * (chains > 1)} of {draws} draws"
+        return f"<dsl.Fit of {self.model.program.source.name}: {size}, {verdict}>"

@@ -39,7 +39,7 @@ class Figure(matplotlib.figure.Figure):
             for axes in panels
             for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
         }
-        columns = max(1, int(self.get_figwidth() / (0.6 + 0.075 * max(map(len, entries), default=0))))
+        columns = max(1, int(self.get_figwidth() / (0.55 + 0.065 * max(map(len, entries), default=0))))
         self.legend(
             entries.values(),
             entries,

@@ -58,11 +58,7 @@ class Plots:
         if name is None and not observed:
             raise Error("No node is observed", hint='Name the one to predict, as in predictive("y").')
         key = name or observed[0]
-        variable = select(fit.model, key)[0]
-        replicated = predictions.replicates(fit).get(variable) if variable in observed else None
-        return predictions.predictive(
-            fit, key, np.concatenate(fit[variable]) if replicated is None else replicated, x
-        )
+        return predictions.predictive(fit, key, predictions.replicates_of(fit, select(fit.model, key)[0]), x)
 
     def _arrays(self) -> list[str]:
         return [name for name in default_names(self._fit) if select(self._fit.model, name)[2].size > 1]
@@ -80,12 +76,5 @@ class Plots:
             prior = simulate(model, draws=count, seed=self._fit.seed)
             if not prior.converged:
                 raise Error("its Markov chains did not converge")
-            return (
-                prior.columns(*names)
-                if (
-                    names := [
-                        each for each in chosen.columns if each.partition("[")[0] in model.bound.variables
-                    ]
-                )
-                else {}
-            )
+            names = [each for each in chosen.columns if each.partition("[")[0] in model.bound.variables]
+            return prior.columns(*names) if names else {}

@@ -41,11 +41,23 @@ def replicates(fit: Fit) -> dict[str, Floats]:
     return {name: each[0] for name, each in posterior_predictive(fewer, seed=fit.seed).items()}
 
 
+def replicates_of(fit: Fit, name: str) -> Floats:
+    """A node that is not observed is its own prediction."""
+    if name not in observed_names(fit):
+        return np.concatenate(fit[name])
+    if name not in (found := replicates(fit)):
+        raise Error(f"{name} is a constraint on the prior, so there is nothing to predict")
+    return found[name]
+
+
 def predictive(fit: Fit, key: str, replicated: Floats, x: str | None = None) -> Figure:
     """`replicated` holds the whole variable, of which `key` may name a part."""
     bound = fit.model.bound
     name, cells, places = select(fit.model, key)
     places = np.atleast_2d(places)
+    lengths = bound.data.values.get(x or "", np.empty(max(places.shape[-2:]))).shape
+    if lengths == places.shape[-2:-1] != places.shape[-1:]:  # the longer axis runs across, or the one of x
+        places = places.swapaxes(-1, -2)
     places = places.reshape(-1, places.shape[-1])
     draws, observed = (
         replicated.reshape(len(replicated), -1)[:, places],
@@ -54,7 +66,10 @@ def predictive(fit: Fit, key: str, replicated: Floats, x: str | None = None) -> 
     if not np.isfinite(draws).any():
         raise Error(f"{key} has no finite predictions")
     if len(places) > MOST_PANELS or places.shape[1] > MOST_ACROSS:
-        return _pooled(key, draws, observed)
+        figure = _pooled(key, draws, observed)
+        if any(each.statement.target.name == name for each in fit.model.roles.censored):
+            figure.note("Censored values are left out, so the data may differ even under a good model.")
+        return figure
     index = np.reshape(np.unravel_index(places, cells.shape or (1,)), (-1, *places.shape))
     axis = int(np.flatnonzero(index[:, 0, 0] != index[:, 0, -1]).max(initial=-1)) % len(index)
     labels = axis_labels(bound)
@@ -98,6 +113,8 @@ def predictive(fit: Fit, key: str, replicated: Floats, x: str | None = None) -> 
         )
         axes.set_xlim(-0.6, len(across) - 0.4)
     label_edges(grid, x or f"subscript{f' {axis + 1}' * (len(index) > 1)} of {name}", name)
+    if not cells.ndim:
+        grid[0].set(xticks=[], xlabel="")
     figure.key(*grid)
     return figure
 
