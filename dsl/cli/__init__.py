@@ -2,7 +2,7 @@
 
 import typer
 
-from dsl.cli import check, convert, graph, models, sample
+from dsl.cli import check, compare, convert, graph, models, sample
 from dsl.cli.common import reporting_errors
 
 app = typer.Typer(
@@ -12,5 +12,5 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (sample.sample, check.check, convert.convert, graph.graph, models.models):
+for command in (sample.sample, check.check, compare, convert.convert, compare.compare, graph.graph, models.models):
     app.command()(reporting_errors(command))
