@@ -164,7 +164,7 @@ def holds(anchor: Cells, condition: Condition) -> Cells:
 def wall(anchor: Cells, condition: Condition) -> Cells:
     """A term for each row: zero where a condition holds, and minus infinity elsewhere."""
     test = holds(anchor, condition)
-    if test.is_literal(1).all():
+    if (test.value == 1).all():
         return anchor.lift(0)
     return apply(ops.REQUIRE, test).reshape(len(test), -1).sum()
 

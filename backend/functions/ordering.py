@@ -4,6 +4,7 @@ Short vectors are ordered by comparing all pairs: a sort would stop XLA from fus
 """
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from dsl.backend.graph.cells import Cells, apply
 from dsl.backend.graph.store import Op
 from dsl.backend.graph.symbolic import select
 
-SHORT = 16
+SHORT, FEW_TURNS = 16, 4
 
 
 def _pairwise(xp: Any, v: Any) -> bool:
@@ -68,7 +69,9 @@ def _rank(v: Cells, position: Cells | None = None) -> Cells:
 
 
 def _interpolate(xp: Any, x: Any, xs: Any, ys: Any, extend: bool) -> Any:
-    segment = xp.clip((xs <= x[..., None]).sum(axis=-1) - 1.0, 0, max(xs.shape[-1] - 2, 0))
+    shared = xs.size == xs.shape[-1] > SHORT
+    passed = xp.searchsorted(xs.ravel(), x, side="right") if shared else (xs <= x[..., None]).sum(axis=-1)
+    segment = xp.clip(passed - 1.0, 0, max(xs.shape[-1] - 2, 0))
     after = xp.minimum(segment + 1, xs.shape[-1] - 1)
     x0, x1, y0, y1 = (ops.SELECT.apply(xp, at, each) for each in (xs, ys) for at in (segment, after))
     share = xp.where(x >= x1, 1.0, (x - x0) / xp.where(x1 > x0, x1 - x0, math.inf))
@@ -78,6 +81,7 @@ def _interpolate(xp: Any, x: Any, xs: Any, ys: Any, extend: bool) -> Any:
 
 def _interpolation(name: str, extend: bool) -> Function:
     op = Op(name, partial(_interpolate, extend=extend), ranks=(0, 1, 1))
+    rough = replace(op, name=f"rough_{name}", jumps=True)  # a gradient leads only to the next wiggle
 
     def build(x: Cells, xs: Cells, ys: Cells) -> Cells:
         xs, ys = as_vector(xs), as_vector(ys)
@@ -85,7 +89,9 @@ def _interpolation(name: str, extend: bool) -> Function:
             raise ValueError(f"the grid has {xs.shape[1]} points, but there are {ys.shape[1]} values")
         if (np.diff(xs.value) < 0).any():
             raise ValueError("the grid must be in ascending order")
-        return apply(op, as_scalar(x), xs, ys)
+        slopes = np.diff(ys.value)
+        turns = (slopes[:, 1:] * slopes[:, :-1] < 0).sum(axis=1).max()
+        return apply(rough if turns > FEW_TURNS else op, as_scalar(x), xs, ys)
 
     return Function(build, 3, 3)
 

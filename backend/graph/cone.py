@@ -147,7 +147,7 @@ class Cone:
     def __init__(self, graph: Graph, roots: Sequence[Ids], leaves: Sequence[Ids] = ()) -> None:
         self.graph, size = graph, graph.size
         self.computed = ~graph.known[:size] & (graph.owner[:size] != LEAF) & ~graph.mask(*leaves)
-        starts = [index for root in roots for index in self._makers(graph.resolve(root))]
+        starts = [index for root in roots for index in self.makers(graph.resolve(root))]
         self.stages = self._order(starts, self._whole)
         self.reached = self.ancestors(graph.mask(*roots))
         needed = self.reached & self.computed
@@ -165,7 +165,7 @@ class Cone:
         node = self.graph.nodes[index]
         return Part(index, node, np.arange(node.rows), self.graph.arguments(node))
 
-    def _makers(self, ids: Ids) -> list[int]:
+    def makers(self, ids: Ids) -> list[int]:
         return self.graph.owners(ids[self.computed[ids]])
 
     def _order(self, starts: list[int], part_of: Callable[[int], Part]) -> list[Stage]:
@@ -174,7 +174,7 @@ class Cone:
 
         def visit(index: int) -> list[int]:
             parts[index] = part_of(index)
-            needs[index] = [maker for arg in parts[index].args for maker in self._makers(arg)]
+            needs[index] = [maker for arg in parts[index].args for maker in self.makers(arg)]
             return needs[index]
 
         stages = []

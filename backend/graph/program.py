@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dsl.backend.graph.cone import Cone, Part, Stage, longest_paths
+from dsl.backend.graph.batching import Batch, batched
+from dsl.backend.graph.cone import Cone, Stage, longest_paths
 from dsl.backend.graph.instructions import Argument, Feed, Gather, Machine, Member, Read, Scan, Slabs, Step
 from dsl.backend.graph.layout import (
     as_strided,
@@ -52,7 +53,7 @@ class Program:
         planner = _Planner(graph, inputs)
         cone = Cone(graph, outputs, inputs)
         steps = tuple(
-            planner.scan(stage) if stage.edges else planner.step(*stage.parts) for stage in cone.stages
+            planner.step(each) if isinstance(each, Batch) else planner.scan(each) for each in batched(cone)
         )
         if any_order:
             self.orders = [np.argsort(planner.position[each], kind="stable") for each in outputs]
@@ -60,7 +61,7 @@ class Program:
         self.shapes = [np.shape(each) for each in outputs]
         self.code = Code(steps, tuple(planner.output(graph.resolve(np.asarray(each))) for each in outputs))
         self.arrays = planner.arrays
-        self.values_per_run = sum(planner.sizes) + sum(map(math.prod, self.shapes))
+        self.values_per_run = sum(planner.sizes) + planner.wide_reads + sum(map(math.prod, self.shapes))
 
     def run(self, xp: Any, inputs: Sequence[Any], arrays: Sequence[Any] | None = None) -> list[Any]:
         results = self.code.run(Machine(xp, self.arrays if arrays is None else arrays, ()), inputs)
@@ -89,6 +90,7 @@ class _Planner:
         self.graph = graph
         self.slot = np.full(graph.size, CONSTANT, np.int32)
         self.position = np.zeros(graph.size, np.intp)
+        self.wide_reads = 0  # the cost of arguments that have axes of their own
         self.sizes: list[int] = []
         self.grids: list[Shape] = []
         self.arrays: list[np.ndarray] = []
@@ -124,18 +126,18 @@ class _Planner:
             ]
         return cuts
 
-    def _rows_in_layout(self, part: Part) -> Ids:
-        """The part's rows as a grid, with its axes in the order in which they will lie in memory.
+    def _rows_in_layout(self, batch: Batch) -> Ids:
+        """The batch's rows as a grid, with its axes in the order in which they will lie in memory.
 
         That is the order of an argument that has them all. Else a long axis goes last, to be vectorised.
         """
-        computed_first = sorted(part.args, key=lambda arg: bool((self.slot[arg.flat[:1]] == CONSTANT).all()))
-        grid = common_grid(len(part.rows), [cut for arg in computed_first for cut in self._cuts(arg)])
-        rows = np.arange(len(part.rows)).reshape(grid)
-        if len(grid) < 2 or part.node.op.random:
+        computed_first = sorted(batch.args, key=lambda arg: bool((self.slot[arg.flat[:1]] == CONSTANT).all()))
+        grid = common_grid(len(batch.ids), [cut for arg in computed_first for cut in self._cuts(arg)])
+        rows = np.arange(len(batch.ids)).reshape(grid)
+        if len(grid) < 2 or batch.op.random:
             return rows
         corners = [0, *(math.prod(grid[axis + 1 :]) for axis in range(len(grid)))]
-        for arg in (each for each in part.args if len(each) > 1 and each.size):
+        for arg in (each for each in batch.args if len(each) > 1 and each.size):
             cells = arg.reshape(len(arg), -1)[corners, 0]
             steps = np.abs(self._address(cells[1:]) - self._address(cells[:1]))
             if (
@@ -150,15 +152,15 @@ class _Planner:
             -1,
         )
 
-    def step(self, part: Part) -> Step:
-        rows, node = self._rows_in_layout(part), part.node
+    def step(self, batch: Batch) -> Step:
+        rows = self._rows_in_layout(batch)
         laid_out = [
-            arg[rows] if len(arg) > 1 else arg.reshape((1,) * rows.ndim + arg.shape[1:]) for arg in part.args
+            arg[rows] if len(arg) > 1 else arg.reshape((1,) * rows.ndim + arg.shape[1:]) for arg in batch.args
         ]
-        ids, shape = part.ids[rows].ravel(), (*rows.shape, *node.event)
-        events, axis = [arg.shape[1:] for arg in part.args], -1
+        ids, shape = batch.ids[rows].ravel(), (*rows.shape, *batch.event)
+        events, axis = [arg.shape[1:] for arg in batch.args], -1
         if (
-            node.op.folds
+            batch.op.folds
             and rows.ndim
             and events[0][0] > 1
             and np.ptp(self._address(laid_out[0].flat[:2])) != 1
@@ -166,7 +168,9 @@ class _Planner:
             laid_out = [np.moveaxis(laid_out[0], -1, 0)]  # its axis is not the last in memory: keep it so
             events, axis = [laid_out[0].shape], -laid_out[0].ndim
         args = tuple(Argument(self.read(each), event) for each, event in zip(laid_out, events, strict=True))
-        return Step(self._place(ids, np.arange(ids.size), shape), node.op, shape, args, axis)
+        for arg in (each for each in batch.args if each.ndim > 1):
+            self.wide_reads += arg.size if arg.ndim == 2 else 2 * rows.size * arg[0].size
+        return Step(self._place(ids, np.arange(ids.size), shape), batch.op, shape, args, axis)
 
     def output(self, ids: Ids) -> tuple[Read | Slabs, Shape]:
         grid = common_grid(ids.size, self._cuts(ids.ravel())) if ids.size else (0,)

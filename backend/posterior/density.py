@@ -34,13 +34,19 @@ class Density:
         outputs = [*terms.cells, *terms.walls]
         self.program = Program(graph, outputs, [*blocks, settings], any_order=True)
         weights = [*terms.weights, *(np.ones(len(each)) for each in terms.walls)]
-        outputs, weights = ([each[order] for each, order in zip(arrays, self.program.orders, strict=True)] for arrays in (outputs, weights))
+        outputs, weights = (
+            [each[order] for each, order in zip(arrays, self.program.orders, strict=True)]
+            for arrays in (outputs, weights)
+        )
         self.cells = np.concatenate([np.empty(0, np.intp), *outputs])
         self.weights = np.concatenate([np.empty(0), *weights])
         self.constant = terms.constant
         self.code = DensityCode(self.program.code, len(terms.cells), tuple(map(len, blocks)))
         grids = (shape for _, shape in self.program.code.outputs[: len(terms.cells)])
-        shaped = [w[:1].reshape(()) if (w == w[0]).all() else w.reshape(grid) for w, grid in zip(weights, grids, strict=False)]
+        shaped = [
+            w[:1].reshape(()) if (w == w[0]).all() else w.reshape(grid)
+            for w, grid in zip(weights, grids, strict=False)
+        ]
         self.arrays = [*self.program.arrays, *shaped]
 
     def evaluate(self, inputs: list[Floats]) -> Floats:

@@ -107,6 +107,8 @@ def _sum_logs(parts: Cells) -> Cells:
     if parts.shape[-1] <= SHORT_SUM:
         return sym.total([parts[..., i] for i in range(parts.shape[-1])])
     possible = ~parts.is_literal(-np.inf).any(axis=-1)
+    if possible.mean() > 1 - SPARSE_SHARE:
+        return parts.sum()
     ids = np.full(possible.shape, parts.lift(-np.inf).ids)
     ids[possible] = parts[possible].sum().ids
     return Cells(parts.graph, ids)

@@ -19,7 +19,7 @@ MARK = Op("piece", lambda xp, *inputs: None)  # stands for a row of a piece whil
 MOST_STATES = 4096  # of one table
 ENTRY_ALLOWANCE, ENTRIES_PER_CELL = 1_000_000, 64  # all tables together may have the greater of these
 JOINT_ALLOWANCE = 200_000  # shared among the variables, for the tables that elimination makes
-PAIRS_PER_CELL = 16
+PAIRS_PER_CELL, EVENED_SIZE = 16, 8
 
 
 class Summation:
@@ -40,6 +40,9 @@ class Summation:
         self.pair_cells = self.pair_variables = np.empty(0, np.intp)
         self._keep((sizes > 0) & (sizes <= MOST_STATES))
         self.sizes = self.sizes.astype(np.intp)
+        large = self.sizes > EVENED_SIZE
+        if large.any() and self.sizes.max() <= 2 * self.sizes[large].mean():
+            self.sizes[large] = self.sizes.max()  # the extra states have no mass, and keep the grid regular
         self.marks: list[Ids] = []
         self.parts: list[Part] = []
         if len(self.cells):

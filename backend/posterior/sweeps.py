@@ -30,7 +30,9 @@ def plan_sweep(graph: Graph, terms: Terms, coordinates: Ids, blocks: list[Ids], 
         if affected[ids].any()
     ]
     walls = [ids[affected[ids]] for ids in terms.walls if affected[ids].any()]
-    density = Density(graph, Terms(0, [ids for ids, _ in smooth], [w for _, w in smooth], walls), blocks, settings)
+    density = Density(
+        graph, Terms(0, [ids for ids, _ in smooth], [w for _, w in smooth], walls), blocks, settings
+    )
     if (pairs := cone.influence(coordinates, ELEMENTS.value)) is None:
         ELEMENTS.check(ELEMENTS.value + 1, "tracking what each discrete node affects")
     assert pairs

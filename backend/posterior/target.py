@@ -6,15 +6,16 @@ from functools import cached_property
 import numpy as np
 
 from dsl.backend.binding.factors import BoundModel
+from dsl.backend.graph.batching import SMALL
 from dsl.backend.graph.cells import Cells
-from dsl.backend.graph.cone import Cone
+from dsl.backend.graph.cone import Cone, flood
 from dsl.backend.graph.program import Program
-from dsl.backend.graph.store import Floats, Graph, Ids, Mask
+from dsl.backend.graph.store import Floats, Graph, Ids
 from dsl.backend.posterior import structure
 from dsl.backend.posterior.coordinates import reparameterise
 from dsl.backend.posterior.density import Density
 from dsl.backend.posterior.elimination import Recovery
-from dsl.backend.posterior.order import EITHER, collect_order
+from dsl.backend.posterior.order import EITHER, Order, collect_order
 from dsl.backend.posterior.pieces import pieces_of
 from dsl.backend.posterior.roles import Roles
 from dsl.backend.posterior.summing import Summation
@@ -22,6 +23,7 @@ from dsl.backend.posterior.sums import solve_sums
 from dsl.backend.posterior.sweeps import plan_sweep
 from dsl.backend.posterior.terms import weighted_terms
 
+MOST_PIECES = 12
 FIRST_WINDOW = 48  # states of a count with no upper limit
 
 
@@ -44,6 +46,7 @@ class Target:
         specialise: bool,
         window: int = FIRST_WINDOW,
         given: Ids | None = None,
+        sliced_walls: bool = True,
     ) -> None:
         self.model, self.stated_roles, self.specialise, self.window = model, roles, specialise, window
         self.given = joined([]) if given is None else given
@@ -67,13 +70,15 @@ class Target:
         )
         self.summation = Summation(graph, roles, order, self.pieces, in_sums, window)
 
-        jumps, jumping = _jumps(graph, roles)
+        jumps, jumping = _jumps(graph, roles, order)
         tainted = self.summation.tainted(graph)
         centred = graph.mask(
             jumping, *(each.x[each.rows_with(tainted, *each.parents)] for each in roles.sampled)
         )
         summed = graph.mask(self.summation.cells)
-        self.coordinates, keeper = reparameterise(graph, roles, order, summed, tainted, centred)
+        wanted = order.walling(jumping) if sliced_walls else order
+        self._has_sliced_walls = bool((wanted.keeper != order.keeper).any())
+        self.coordinates, keeper = reparameterise(graph, roles, wanted, summed, tainted, centred)
         self.graph = graph = self.coordinates.graph
 
         inside = np.zeros(graph.size, bool)
@@ -104,14 +109,23 @@ class Target:
         self.place[self.position] = np.arange(len(self.position))
         self.standardised = self.place[joined(standardised.coordinates)]
         self.inputs = [self.position, joined([*standardised.weight, *standardised.pull, given_leaves])]
-        starts = np.unique([self.smooth, *(self.place[each.coordinates].min() for each in blocks if each.coordinates.size)])
-        pieces = [each for each in np.split(self.position, starts) if each.size]
+        pieces = _pieces(
+            self.position,
+            [self.place[each.coordinates].min() for each in blocks if each.coordinates.size],
+            self.smooth,
+        )
         self.density = Density(graph, self.terms, pieces, self.inputs[1])
         self.sweep = (
             plan_sweep(graph, self.terms, self.position[self.smooth :], pieces, self.inputs[1])
             if self.smooth < len(self.position)
             else None
         )
+
+    @cached_property
+    def unwalled(self) -> "Target | None":
+        """A twin with bijections where slice updates keep walls. Starting values are easier to find there."""
+        arguments = self.model, self.stated_roles, self.specialise, self.window, self.given
+        return Target(*arguments, sliced_walls=False) if self._has_sliced_walls else None
 
     @cached_property
     def count_limits(self) -> tuple[Floats, Floats]:
@@ -186,12 +200,26 @@ class Target:
         return Program(graph, [joined(outputs)], self.inputs)
 
 
-def _jumps(graph: Graph, roles: Roles) -> tuple[list[Ids], Ids]:
-    """The arguments of the model's discontinuous operations, and the continuous unknowns behind them."""
-    unknowns = roles.unknowns(graph)
+def _pieces(position: Ids, starts: list[int], smooth: int) -> list[Ids]:
+    """The position cut into its blocks. If there are many, neighbouring small ones stay together."""
+    cuts = np.unique([*starts, len(position)])
+    if len(cuts) > MOST_PIECES:
+        large = np.diff(cuts) > SMALL
+        cuts = cuts[:-1][large | np.roll(large, 1)]
+    return [each for each in np.split(position, np.union1d(cuts, [smooth])) if each.size]
+
+
+def _jumps(graph: Graph, roles: Roles, order: Order) -> tuple[list[Ids], Ids]:
+    """The cells that the density jumps in, and the continuous unknowns among and behind them.
+
+    Slice updates do best between plain walls, so whatever bounds such an unknown joins it.
+    """
+    unknowns, continuous = roles.unknowns(graph), roles.unknowns(graph, discrete=False)
     jumps = [
         arg for part in Cone(graph, roles.roots, [unknowns]).parts if part.node.op.jumps for arg in part.args
     ]
-    behind: Mask = Cone(graph, jumps, [unknowns]).reached
-    continuous = roles.unknowns(graph, discrete=False)
-    return jumps, continuous[behind[continuous]]
+    behind = Cone(graph, jumps, [unknowns]).reached & graph.mask(continuous)
+    if behind.any():
+        behind = flood(behind, np.append(order.low, order.high), np.append(order.high, order.low))
+    jumping = continuous[behind[continuous]]
+    return [*jumps, jumping], jumping

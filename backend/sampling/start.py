@@ -26,6 +26,12 @@ def first_settings(target: Target, given: Floats | None = None) -> Floats:
 
 def find_starts(target: Target, settings: Floats, count: int, rng: np.random.Generator) -> Floats:
     """The best of a few random points each, or else the nearest to possible, repaired."""
+    if twin := target.unwalled:
+        own = first_settings(twin, settings[len(settings) - len(target.given) :])
+        values = np.full((count, target.graph.size), np.nan)
+        values[:, twin.kept] = twin.values(find_starts(twin, own, count, rng), own)[0]
+        points = (position_from(target, settings, each, np.zeros(len(target.position))) for each in values)
+        return np.array([repair(target, settings, each, rng) for each in points])
     each = _affordable(target, CANDIDATES * count) // count + 1
     points = _random_points(target, rng, rng.choice([0.3, 0.7, 1.5], count * each))
     faults, values = (array.reshape(count, each) for array in _score(target, settings, points)[1:])

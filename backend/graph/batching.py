@@ -1,0 +1,54 @@
+"""Join small applications of one op, so that many scalar statements compile as a few vector ones."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from dsl.backend.graph.cone import Cone, Part, Stage
+from dsl.backend.graph.store import Ids, Op, Shape
+
+SMALL, WORTH_JOINING = 8, 6  # the most rows of a part that is joined, and the fewest parts
+
+
+@dataclass
+class Batch:
+    """Rows of one op, from one node or from several."""
+
+    op: Op
+    event: Shape
+    ids: Ids  # (rows, width)
+    args: list[Ids]
+
+    @classmethod
+    def of(cls, parts: list[Part]) -> "Batch":
+        node, args = parts[0].node, parts[0].args
+        if len(parts) > 1:
+            full = (
+                [np.broadcast_to(arg, (len(part.rows), *arg.shape[1:])) for arg in part.args]
+                for part in parts
+            )
+            args = [np.concatenate(each) for each in zip(*full, strict=True)]
+        return cls(node.op, node.event, np.concatenate([part.ids for part in parts]), args)
+
+
+def batched(cone: Cone) -> list[Batch | Stage]:
+    """The cone in dependency order. Parts that are equally far from the roots cannot depend on each other."""
+    heights: dict[int, int] = defaultdict(int)
+    groups: dict[tuple[object, ...], list[Stage]] = defaultdict(list)
+    for stage in reversed(cone.stages):
+        height, first = max(heights[part.index] for part in stage.parts), stage.parts[0]
+        for maker in (index for part in stage.parts for arg in part.args for index in cone.makers(arg)):
+            heights[maker] = max(heights[maker], height + 1)
+        alone = stage.edges or len(first.rows) > SMALL
+        groups[
+            height, *((id(stage),) if alone else (first.node.op, *(arg.shape[1:] for arg in first.args)))
+        ].append(stage)
+    ordered: list[Batch | Stage] = []
+    for key in sorted(groups, key=lambda key: key[0], reverse=True):  # type: ignore[arg-type,return-value]
+        stages = sorted(groups[key], key=lambda stage: stage.parts[0].index)
+        if len(stages) >= WORTH_JOINING:
+            ordered.append(Batch.of([stage.parts[0] for stage in stages]))
+        else:
+            ordered += [stage if stage.edges else Batch.of(stage.parts) for stage in stages]
+    return ordered
