@@ -12,5 +12,5 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (sample.sample, check.check, compare, convert.convert, compare.compare, graph.graph, models.models):
+for command in (sample.sample, check.check, convert.convert, compare.compare, graph.graph, models.models):
     app.command()(reporting_errors(command))
