@@ -3,6 +3,8 @@
 They agree with ArviZ's, which take longer to import than most models take to sample.
 """
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from statistics import NormalDist
 from typing import NamedTuple
@@ -39,15 +41,19 @@ def diagnose(draws: Floats) -> Diagnostics:
     results = np.full((3, draws.shape[2]), np.nan)
     if draws.shape[1] < LEAST_DRAWS:
         return Diagnostics(results[0], *np.zeros_like(results[1:]))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        found = pool.map(_diagnose_batch, (x for _, x in _batches(draws)))
+        return Diagnostics(*np.concatenate([results[:, :0], *found], axis=1))
+
+
+def _diagnose_batch(x: Floats) -> Floats:
     with np.errstate(all="ignore"):
-        for nodes, x in _batches(draws):
-            scores, ordered = _normal_scores(x)
-            quantiles = np.quantile(ordered, [0.05, 0.5, 0.95], axis=1)[..., None, None]
-            folded = _normal_scores(np.abs(x - quantiles[1]))[0]
-            tails = [_ess((x <= each).astype(np.float32)) for each in quantiles[::2]]
-            found = np.fmax(_r_hat(scores), _r_hat(folded)), _ess(scores), np.fmin(*tails)
-            results[:, nodes] = np.where((ordered[:, 0] < ordered[:, -1]), found, np.nan)
-    return Diagnostics(*results)
+        scores, ordered = _normal_scores(x)
+        quantiles = np.quantile(ordered, [0.05, 0.5, 0.95], axis=1)[..., None, None]
+        folded = _normal_scores(np.abs(x - quantiles[1]))[0]
+        tails = [_ess((x <= each).astype(np.float32)) for each in quantiles[::2]]
+        found = np.fmax(_r_hat(scores), _r_hat(folded)), _ess(scores), np.fmin(*tails)
+    return np.where(ordered[:, 0] < ordered[:, -1], found, np.nan)
 
 
 def mean_ess(draws: Floats) -> Floats:

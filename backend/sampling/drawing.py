@@ -56,7 +56,8 @@ class Drawing:
         runner, chains, retunings, searched = self.runner, self.chains, 0, False
         cheap = CHEAP_WORK / (self.cost(1) + DIAGNOSIS_WORK * len(chains) * runner.size)
         parts = self.draw(500 * int(np.clip(cheap, FIRST_DRAWS, MOST_FIRST_DRAWS) // 500))
-        most = int(np.clip(STORED_VALUES.value // (4 * len(chains) * runner.size), FIRST_DRAWS, MOST_DRAWS))
+        room = min(STORED_VALUES.value / 4, MOST_WORK / 10 / DIAGNOSIS_WORK)
+        most = int(np.clip(room / (len(chains) * runner.size), 2 * FIRST_DRAWS, MOST_DRAWS))
         while True:
             run = self.run(parts)
             count, shortfall = len(run.positions[0]), float(run.diagnostics.shortfall.max(initial=0))
@@ -89,9 +90,9 @@ class Drawing:
                     warm_up(runner, chains, count * self.thin * 2, 0, lambda count: None)
                 parts = self.draw(count)
             else:
-                more = int(count * min(np.clip(1.3 * shortfall - 1, 0.5, 1), affordable))
-                if count + more > most:
-                    parts, self.thin, more = [each[:, 1::2] for each in parts], 2 * self.thin, more // 2
+                more = int(count * min(np.clip(1.3 * shortfall - 1, 0.5, 2), affordable))
+                while len(parts[0][0]) + more > most:
+                    parts, self.thin, more = [each[:, 1::2] for each in parts], 2 * self.thin, more // 2 + 1
                 parts = [np.concatenate(pair, axis=1) for pair in zip(parts, self.draw(more), strict=True)]
 
     def _take_more_care(self, run: Run) -> bool:

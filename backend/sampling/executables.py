@@ -110,6 +110,8 @@ def _load(path: Path, structure: Any) -> Any:
         return None
     with suppress(OSError):
         path.touch()
+    if b"lapack_" in content:  # JAX finds these routines only when it lowers one, and crashes without them
+        jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2))
     return serialize_executable.deserialize_and_load(
         content[32:], structure, jax.tree.structure(0), execution_devices=jax.devices()[:1]
     )
