@@ -1,6 +1,7 @@
 """Bind statements to data in dependency order: lay out each variable, then build each statement's cells."""
 
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -46,6 +47,7 @@ class Binder:
         self.model = BoundModel(
             program, dialect, data, data, self.graph, scope.variables, [*self.definitions]
         )
+        self.read_as_data: set[str] = set()
         self.loops = Loops(scope)
         self.variables = Variables(scope, self.loops, program.declarations)
         self.statements = Statements(self.model, scope, self.variables.supplied)
@@ -55,9 +57,7 @@ class Binder:
     def bind(self) -> BoundModel:
         everything = [each for own in self.definitions.values() for each in own]
         deterministic = [each for each in everything if not each.stochastic]
-        first_tasks: list[Task] = [*self.definitions, *deterministic]
-        for tasks in strong_components(first_tasks, self._needs):
-            self._run(tasks)
+        self._schedule([*self.definitions, *deterministic])
         for definition in (each for each in everything if each.stochastic):
             self._evaluate(definition, self.statements.stochastic)
         for statement, blocks in self.constraints:
@@ -65,6 +65,19 @@ class Binder:
                 self._constrain(statement, self.loops.rows(blocks))
         self.model.follow_links()
         return self.model
+
+    def _schedule(self, tasks: list[Task]) -> None:
+        members = set(tasks)
+        for group in strong_components(
+            tasks, lambda task: [each for each in self._needs(task) if each in members]
+        ):
+            # As in `n <- length(y)` for a loop that defines y: it is y's data that are meant.
+            if given := {name for name in self.scope.data.values if name in group} - self.read_as_data:
+                self.read_as_data |= given
+                self._schedule(group)
+                self.read_as_data -= given
+            else:
+                self._run(group)
 
     def _needs(self, task: Task) -> list[Task]:
         if isinstance(task, Definition):
@@ -84,7 +97,7 @@ class Binder:
         )
 
     def _values_of(self, names: set[str]) -> list[Task]:
-        defined = sorted(names & self.definitions.keys())
+        defined = sorted((names & self.definitions.keys()) - self.read_as_data)
         return [
             *defined,
             *(each for name in defined for each in self.definitions[name] if not each.stochastic),
@@ -120,11 +133,13 @@ class Binder:
         return [name for group in strong_components(names, needs) for name in group]
 
     def _value_shape(self, circular: bool, definition: Definition, rows: Rows) -> Shape:
-        if circular or not self._may_be_array(definition):
-            return ()
-        if isinstance(statement := definition.statement, ir.Deterministic):
-            return long_axes(self.scope.cells(statement.value, rows.take(np.arange(1))))
-        return self.statements.parameters(statement, rows.take(np.arange(1)))[1]
+        statement, first = definition.statement, rows.take(np.arange(1))
+        if self._may_be_array(definition):
+            with suppress(Error) if circular else nullcontext():  # what it reads may have no shape yet
+                if isinstance(statement, ir.Deterministic):
+                    return long_axes(self.scope.cells(statement.value, first))
+                return self.statements.parameters(statement, first)[1]
+        return ()
 
     def _evaluate(self, definition: Definition, bind: Callable[[Any, Rows, Ids], None]) -> None:
         def bind_group(elements: Ids, chosen: Ids, group: Rows) -> None:

@@ -5,6 +5,7 @@ b = t m(0). Any other node of the cycle must be a full conditional too, and by B
 then exp(b'x - x'Qx / 2) times that node's conditional at x = 0.
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +24,7 @@ ZERO_EIGENVALUE = 1e-9  # relative to the largest
 
 
 def _log_normaliser(xp: Any, precision: Any, linear: Any, rank: Any) -> Any:
-    """(log det Q - b'Q^-1 b) / 2 on the field's range. `rank` is a mask of the eigenvalues that count."""
+    """(log det (Q / 2 pi) - b'Q^-1 b) / 2 on the field's range. `rank` marks the eigenvalues that count."""
     values, vectors = xp.linalg.eigh(xp.where(xp.isfinite(precision), precision, 0.0))
     values = xp.where(rank > 0, values, 1.0)
     if xp.traced:  # eigenvectors have no gradient at repeated eigenvalues, and the null space is fixed
@@ -32,7 +33,7 @@ def _log_normaliser(xp: Any, precision: Any, linear: Any, rank: Any) -> Any:
         vectors = stop_gradient(vectors)
     null = (vectors * (1 - rank)[..., None, :]) @ xp.swapaxes(vectors, -1, -2)
     mean = xp.linalg.solve(precision + null, linear[..., None])[..., 0]
-    return 0.5 * (xp.log(values).sum(axis=-1) - (linear * mean).sum(axis=-1))
+    return 0.5 * ((xp.log(values) - rank * math.log(2 * math.pi)).sum(axis=-1) - (linear * mean).sum(axis=-1))
 
 
 LOG_NORMALISER = Op("markov_field_normaliser", _log_normaliser, ranks=(2, 1, 1))

@@ -1,0 +1,380 @@
+"""What users write, and each rewrite that it calls for, against the unrewritten density."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from comparison import Comparison, by_element
+from scipy import stats
+
+import dsl
+
+NA = math.nan
+SUMMED, SLICED, SOLVED = "Summed out", "Sampled by slice", "Computed from an observed sum"
+ORDERED, CENSORED, FORWARD = "kept in order by a bijection", "Censored", "Drawn forwards"
+STANDARDISED, SMOOTH = "centred or not", "Sampled by Hamiltonian"
+
+
+class Idiom(NamedTuple):
+    body: str
+    data: dict
+    treatment: dict  # what `explain` must say of some nodes
+    plain: str | None = None  # the same density, in terms that the oracle knows
+
+
+THREE_RATES = "for (i in 1:3) { k[i] ~ dbin(p[i], 10) }"
+THREE_COUNTS = {"k": [7, 4, 6]}
+ORDER_OF_THREE = f"for (i in 1:3) {{ p[i] ~ dunif(0, 1) }} constrain p[1] < p[2] < p[3] {THREE_RATES}"
+ORDINAL = """b ~ dnorm(0, 1)  for (k in 1:3) { c[k] ~ dnorm(k, 1) }
+    for (i in 1:4) { z[i] ~ dnorm(b * i, 1) {}  {} }""".replace("{}", "%s")
+IDIOMS = {
+    "predictions": Idiom(
+        "m ~ dnorm(0, 1)  for (i in 1:3) { y[i] ~ dnorm(m, 1)  new[i] ~ dpois(exp(y[i])) }",
+        {"y": [1, NA, 2]},
+        {FORWARD: "y, new"},
+    ),
+    "hierarchy": Idiom(
+        "s ~ dexp(1)  m ~ dnorm(0, 1)  for (i in 1:3) { u[i] ~ dnorm(m, pow(s, -2))  y[i] ~ dnorm(u[i], 1) }",
+        {"y": [1, 0, 2]},
+        {STANDARDISED: "u"},
+    ),
+    "equal rows and fused links": Idiom(
+        """b ~ dnorm(0, 1)  for (i in 1:8) { logit(p[i]) <- b * x[i]  y[i] ~ dbern(p[i])
+        cloglog(q[i]) <- b * x[i]  w[i] ~ dbin(q[i], 2)  log(r[i]) <- b + x[i]  v[i] ~ dpois(2 * r[i]) }""",
+        {"x": [0, 1] * 4, "y": [1, 1, 0, 1] * 2, "w": [0, 2] * 4, "v": [3, 0] * 4},
+        {SMOOTH: "b"},
+    ),
+    "censored under truncation": Idiom(
+        "r ~ dgamma(2, 1)  for (i in 1:3) { t[i] ~ dweib(1.5, r) T(0.3, ) C(c[i], ) }",
+        {"t": [1, NA, NA], "c": [5, 2, 0.1]},
+        {CENSORED: "t"},
+    ),
+    "censored under a mixture": Idiom(
+        """r[1] <- 0.1  r[2] ~ dgamma(2, 1)
+        for (i in 1:3) { z[i] ~ dbern(0.4)  t[i] ~ dexp(r[z[i] + 1]) I(c[i], ) }""",
+        {"t": [1, NA, NA], "c": [0, 2, 3]},
+        {CENSORED: "t", SUMMED: "z"},
+    ),
+    "unknown cutpoints": Idiom(
+        ORDINAL % ("", "y[i] ~ dinterval(z[i], c[])"),
+        {"y": [0, 1, 3, 3]},
+        {CENSORED: "z", ORDERED: "c"},
+        "e[1] <- -1000  e[2:4] <- c[1:3]  e[5] <- 1000  constrain c[1] < c[2] < c[3] "
+        + ORDINAL % ("C(e[y[i] + 1], e[y[i] + 2])", ""),
+    ),
+    "unknown cutpoints around a node with children": Idiom(
+        ORDINAL % ("", "y[i] ~ dinterval(z[i], c[])  w[i] ~ dnorm(z[i], 1)"),
+        {"y": [0, 1, 3, 3], "w": [0, 1, 2, 3]},
+        {ORDERED: "c"},
+    ),
+    "dinterval as an order": Idiom(
+        f"""for (i in 1:3) {{ p[i] ~ dunif(0, 1) }}
+        for (i in 1:2) {{ one[i] ~ dinterval(p[i + 1], p[i]) }} {THREE_RATES}""",
+        THREE_COUNTS | {"one": [1, 1]},
+        {ORDERED: "p (2 of 3)"},
+    ),
+    "intervals of counts": Idiom(
+        """r ~ dgamma(3, 1)  c ~ dunif(1, 4)  n ~ dbin(r / (1 + r), 6)  m ~ dbin(0.5, 6)
+        y ~ dinterval(n, c)  w ~ dinterval(m, cuts[])  v ~ dround(m, 0)  x ~ dnorm(n + m, 1)""",
+        {"y": 1, "w": 1, "cuts": [2, 4], "v": 3, "x": 6},
+        {SUMMED: "n, m"},
+    ),
+    "rounding": Idiom(
+        "m ~ dnorm(0, 1)  for (i in 1:2) { t[i] ~ dnorm(m, 1)  y[i] ~ dround(t[i], 1) }",
+        {"y": [0.3, -1.2]},
+        {CENSORED: "t"},
+        "m ~ dnorm(0, 1)  for (i in 1:2) { t[i] ~ dnorm(m, 1) C(y[i] - 0.05, y[i] + 0.05) }",
+    ),
+    "a real sum": Idiom(
+        """m ~ dnorm(0, 1)  n ~ dbin(0.5, 2)  for (i in 1:2) { a[i] ~ dgamma(2, exp(m)) }
+        y ~ dsum(a[1], a[2], n)""",
+        {"y": 4.5},
+        {SOLVED: "a (1 of 2)"},
+    ),
+    "sums of arrays": Idiom(
+        "r ~ dexp(0.2)  for (i in 1:2) { a[i] ~ dpois(r)  b[i] ~ dpois(i) }  y ~ dsum(a, b)",
+        {"y": [4, 6]},
+        {SOLVED: "b", SLICED: "a"},
+    ),
+    "a table with fixed margins": Idiom(
+        """p ~ dbeta(2, 2)  for (i in 1:2) { for (j in 1:2) { x[i, j] ~ dbin(p / j, 2) }
+        r[i] ~ sum(x[i, 1:2])  c[i] ~ sum(x[1:2, i]) }""",
+        {"r": [2, 3], "c": [3, 2]},
+        {SUMMED: "x"},
+    ),
+    "a one-hot label": Idiom(
+        "for (k in 1:3) { m[k] ~ dnorm(k, 1) }  z[1:3] ~ dmulti(p[], 1)  y ~ dnorm(inprod(z[], m[]), 1)",
+        {"p": [1, 2, 3], "y": 2},
+        {SUMMED: "z"},
+    ),
+    "a latent multinomial with a gap and an empty class": Idiom(
+        "q ~ dbeta(2, 2)  x[1:5] ~ dmulti(p[], 40)  for (k in 1:3) { y[k] ~ dbin(q, x[k]) }",
+        {"p": [1, 2, 3, 1, 0], "x": [NA, NA, NA, 5, NA], "y": [2, 3, 1]},
+        {SLICED: "x (2 of 4)"},
+    ),
+    "mutual bounds": Idiom(
+        f"""p[1] ~ dbeta(1, 1) I(, p[2])  p[2] ~ dbeta(1, 1) I(p[1], p[3])
+        p[3] ~ dbeta(1, 1) I(p[2], ) {THREE_RATES}""",
+        THREE_COUNTS,
+        {ORDERED: "p"},
+    ),
+    "mutual uniforms": Idiom(
+        f"p[1] ~ dunif(0, p[2])  p[2] ~ dunif(p[1], p[3])  p[3] ~ dunif(p[2], 1) {THREE_RATES}",
+        THREE_COUNTS,
+        {ORDERED: "p"},
+        ORDER_OF_THREE,
+    ),
+    "mutual truncation": Idiom(
+        f"""p[1] ~ dbeta(1, 1) T(, p[2])  p[2] ~ dbeta(1, 1) T(p[1], p[3])
+        p[3] ~ dbeta(1, 1) T(p[2], ) {THREE_RATES}""",
+        THREE_COUNTS,
+        {ORDERED: "p"},
+        ORDER_OF_THREE,
+    ),
+    "fixed truncation inside a cycle": Idiom(
+        "a ~ dnorm(0, 1) I(, b)  b ~ dnorm(a, 1) T(0, )  y ~ dnorm(b, 1)", {"y": 1}, {SMOOTH: "a, b"}
+    ),
+    "mutually bounded counts": Idiom(
+        "a ~ dbin(0.5, 4) I(, b)  b ~ dbin(0.4, 4) I(a, )  m ~ dnorm(0, 1)  y ~ dnorm(m + b - a, 1)",
+        {"y": 1},
+        {SUMMED: "a, b"},
+    ),
+    "chained uniforms": Idiom(
+        f"p[1] ~ dunif(0, 1)  for (i in 2:3) {{ p[i] ~ dunif(p[i - 1], 1) }} {THREE_RATES}",
+        THREE_COUNTS,
+        {"on a logit scale": "p"},
+    ),
+    "the ones trick": Idiom(
+        f"""for (i in 1:3) {{ p[i] ~ dunif(0, 1) }} {THREE_RATES}
+        one ~ dbern(0.5 * step(p[2] - p[1]) * (p[3] > p[2]))""",
+        THREE_COUNTS | {"one": 1},
+        {ORDERED: "p"},
+    ),
+    "the zeros trick": Idiom(
+        "m ~ dnorm(0, 1)  for (i in 1:2) { zero[i] <- 0  zero[i] ~ dpois(50 + abs(y[i] - m)) }",
+        {"y": [1, 2]},
+        {SMOOTH: "m"},
+    ),
+    "dloglik with no value": Idiom(
+        "m ~ dflat()  d ~ dloglik(-pow(m - 1, 2))",
+        {},
+        {SMOOTH: "m"},
+        "m ~ dflat()  d <- 0  d ~ dloglik(-pow(m - 1, 2))",
+    ),
+    "sort": Idiom(
+        f"for (i in 1:3) {{ u[i] ~ dbeta(2, 1) }}  p[1:3] <- sort(u[]) {THREE_RATES}",
+        THREE_COUNTS,
+        {ORDERED: "u"},
+    ),
+    "sort of unlike nodes": Idiom(
+        f"for (i in 1:3) {{ u[i] ~ dbeta(i, 1) }}  p[1:3] <- sort(u[]) {THREE_RATES}",
+        THREE_COUNTS,
+        {SMOOTH: "u"},
+    ),
+    "an order against the hierarchy": Idiom(
+        "a ~ dnorm(0, 1)  b ~ dnorm(a, 1)  c ~ dnorm(b, 1)  y ~ dnorm(c, 1)  constrain c < a < b",
+        {"y": 1},
+        {ORDERED: "a, b, c"},
+    ),
+    "orders in a plate": Idiom(
+        """s ~ dexp(1)  for (k in 1:2) { m[k] ~ dnorm(0, 1)  for (i in 1:2) { a[i, k] ~ dnorm(m[k], s) } }
+        for (i in 1:2) { constrain a[i, 1] < a[i, 2]  y[i] ~ dnorm(a[i, 1], 1) }""",
+        {"y": [1, 0]},
+        {ORDERED: "a"},
+    ),
+    "an ordered simplex": Idiom(
+        "p[1:3] ~ ddirch(a[])  k[1:3] ~ dmulti(p[], 17)  constrain p[1] < p[2]",
+        THREE_COUNTS | {"a": [1, 2, 3]},
+        {SMOOTH: "p"},
+    ),
+    "data that bound their parents": Idiom(
+        "top ~ dgamma(2, 0.2)  low ~ dnorm(0, 1)  for (i in 1:2) { y[i] ~ dunif(low, top) }",
+        {"y": [3, 8]},
+        {"on a log scale": "top, low"},
+    ),
+    "bounds on a partly observed vector": Idiom(
+        "for (k in 1:2) { m[k] ~ dnorm(0, 1) }  y[1:2] ~ dmnorm(m[], P[, ]) I(low[], )",
+        {"y": [-1, NA], "low": [0, 0], "P": [[2, 1], [1, 2]]},
+        {SMOOTH: "m, y"},
+    ),
+    "a change point": Idiom(
+        "k ~ dunif(0, 4)  r ~ dexp(1)  for (i in 1:4) { y[i] ~ dpois(r + 2 * step(i - k)) }",
+        {"y": [0, 1, 4, 3]},
+        {SLICED: "k", SMOOTH: "r"},
+    ),
+    "an unbounded count": Idiom(
+        "r ~ dgamma(8, 2)  n ~ dpois(r)  for (j in 1:2) { y[j] ~ dbin(0.4, n) }", {"y": [3, 1]}, {SUMMED: "n"}
+    ),
+    "a star": Idiom(
+        """on ~ dbern(0.3)  m ~ dnorm(0, 1)
+        for (i in 1:4) { z[i] ~ dbern(0.2 + 0.5 * on)  y[i] ~ dnorm(m * z[i], 1) }""",
+        {"y": [0, 1, 2, -1]},
+        {SUMMED: "on, z"},
+    ),
+    "multistate recapture": Idiom(
+        """s ~ dunif(0, 1)  P[1, 1:3] <- c(0.7 * s, 0.3 * s, 1 - s)  P[2, 1:3] <- c(0.1, 0.6, 0.3)
+        P[3, 1:3] <- c(0, 0, 1)
+        for (i in 1:2) { z[i, first[i]] <- y[i, first[i]]
+          for (t in (first[i] + 1):3) { z[i, t] ~ dcat(P[z[i, t - 1], ])  y[i, t] ~ dcat(O[z[i, t], ]) } }""",
+        {"first": [1, 2], "y": [[1, 3, 2], [NA, 2, 3]], "O": [[0.6, 0, 0.4], [0, 0.5, 0.5], [0, 0, 1]]},
+        {SUMMED: "z"},
+    ),
+    "recruitment through a running product": Idiom(
+        """g ~ dunif(0, 1)  z[1] ~ dbern(g)
+        for (t in 2:4) { q[t - 1] <- 1 - z[t - 1]  z[t] ~ dbern(0.8 * z[t - 1] + g * prod(q[1:(t - 1)])) }
+        for (t in 1:4) { y[t] ~ dbern(0.5 * z[t]) }""",
+        {"y": [0, 0, 1, 0]},
+        {SUMMED: "z"},
+    ),
+    "an unknown vector of subscripts": Idiom(
+        """k ~ dcat(p[])  j ~ dbern(0.4)  b ~ dnorm(0, 1)  m[1:2] <- V[rows[k, ], j + 1]
+        for (i in 1:2) { y[i] ~ dnorm(b * m[i], 1) }""",
+        {"p": [1, 2], "V": [[0, 1], [2, 3], [5, 4]], "rows": [[1, 2], [3, 1]], "y": [1, 2]},
+        {SUMMED: "k, j"},
+    ),
+    "a cohort of matrix products": Idiom(
+        """P[1, 1:2] ~ ddirch(a[])  P[2, 1:2] <- c(0.1, 0.9)  m[1, 1:2] <- c(10, 0)
+        for (t in 2:5) { m[t, 1:2] <- m[t - 1, 1:2] %*% P[1:2, 1:2] }  y ~ dnorm(m[5, 2], 1)""",
+        {"a": [3, 1], "y": 6},
+        {SMOOTH: "P"},
+    ),
+    "ragged ranges in every kind of function": Idiom(
+        """for (k in 1:3) { b[k] ~ dnorm(0, 1) }
+        for (i in 1:3) { s[i, 1:n[i]] <- sort(b[1:n[i]] * X[i, 1:n[i]])
+          m[i] <- sum(b[2:n[i]]) + inprod(b[1:n[i]], X[i, 1:n[i]]) + mean(X[1:i, 1:n[i]] * b[1]) + s[i, 1]
+          y[i] ~ dnorm(m[i] + sd(c(0, b[1:i])) + sum(X[1:i, 1:n[i]] * X[1:i, (4 - n[i]):3]), 1) }""",
+        {"n": [2, 1, 3], "X": np.arange(9).reshape(3, 3) / 7, "y": [1, 2, 3]},
+        {SMOOTH: "b"},
+    ),
+    "sorted blocks of equal size and unequal shape": Idiom(
+        """b ~ dnorm(0, 1)  for (i in 1:3) { A[i, 1:r[i], 1:c[i]] <- b * X[1:r[i], 1:c[i]]
+        y[i] ~ dnorm(A[i, r[i], c[i]], 1) }""",
+        {"r": [2, 3, 1], "c": [3, 2, 1], "X": np.arange(9).reshape(3, 3), "y": [1, 2, 3]},
+        {SMOOTH: "b"},
+    ),
+    "a moving average with missing data": Idiom(
+        """a ~ dunif(-1, 1)  e[1] <- 0
+        for (t in 2:5) { y[t] ~ dnorm(a * e[t - 1], 1)  e[t] <- y[t] - a * e[t - 1] }""",
+        {"y": [NA, 1, NA, 0.5, -1]},
+        {SMOOTH: "a, y"},
+    ),
+}
+
+
+def compared(idiom, specialise=False):
+    text, plain = (f"model {{ {body} }}" for body in (idiom.body, idiom.plain or idiom.body))
+    return Comparison(text, idiom.data, plain, specialise)
+
+
+@pytest.mark.parametrize("specialise", [False, True])
+@pytest.mark.parametrize("name", IDIOMS)
+def test_rewritten_density_is_the_stated_one(name, specialise):
+    comparison = compared(IDIOMS[name], specialise)
+    comparison.check_joint()
+    comparison.check_target()
+    comparison.check_recovery()
+    lines = [line.strip() for line in comparison.model.explain().splitlines()]
+    for title, nodes in IDIOMS[name].treatment.items():
+        assert [line.rpartition(": ")[2] for line in lines if line.startswith(title)] == [nodes]
+
+
+@pytest.mark.parametrize("name", ["unknown cutpoints", "multistate recapture", "a cohort of matrix products"])
+def test_gradient(name):
+    compared(IDIOMS[name], specialise=True).check_gradient()
+
+
+def test_markov_field_is_a_multivariate_normal():
+    model = dsl.compile(
+        """model { tau ~ dexp(1)  u[1] ~ dnorm(1 + 0.4 * u[2], tau)  u[3] ~ dnorm(0.4 * u[2], tau)
+        u[2] ~ dnorm(0.4 * (u[1] + u[3]), tau) }""",
+        dialect="winbugs",
+    )
+    coupling, u = np.eye(3) - 0.4 * (np.eye(3, k=1) + np.eye(3, k=-1)), np.array([0.3, -1, 2])
+    field = stats.multivariate_normal(np.linalg.solve(coupling, [1, 0, 0]), np.linalg.inv(2.5 * coupling))
+    assert model.log_density({"tau": 2.5, "u": u}) == pytest.approx(field.logpdf(u) - 2.5)
+
+
+def test_functions_of_a_nodes_distribution():
+    fit = dsl.sample(
+        """model { for (j in 1:2) { F[j] <- cumulative(y[3 - j], 1.5)  D[j] <- deviance(y[j], y[j]) }
+        f <- density(n, 2)  n ~ dpois(3)  for (i in 1:2) { m[i] <- i / 2  y[i] ~ dnorm(m[i], 4) T(0, ) } }""",
+        {"y": [0.2, 1.9]},
+        draws=4,
+        progress=False,
+    )
+    y = stats.truncnorm([-1, -2], np.inf, [0.5, 1], 0.5)
+    np.testing.assert_allclose(fit["F"][0, 0], y.cdf(1.5)[::-1])
+    np.testing.assert_allclose(fit["D"][0, 0], -2 * y.logpdf([0.2, 1.9]))
+    np.testing.assert_allclose(fit["f"], stats.poisson.pmf(2, 3))
+
+
+def test_cut_in_three_stages():
+    fit = dsl.sample(
+        """model { a ~ dbern(0.5)  x ~ dnorm(a, 1)  a.cut <- cut(a)  p <- 0.2 + 0.6 * a.cut
+        b ~ dbern(p)  y ~ dnorm(b, 1)  b.cut <- cut(b)  q <- 0.5 + 0.4 * b.cut  c ~ dbern(q)
+        z ~ dnorm(c, 1) }""",
+        {"x": 1.5, "y": -0.5, "z": 2.5},
+        draws=5000,
+        seed=1,
+        progress=False,
+    )
+
+    def posterior(prior, datum):
+        odds = np.divide(prior, 1 - np.array(prior)) * math.exp(datum - 0.5)
+        return odds / (1 + odds)
+
+    a = posterior(0.5, 1.5)
+    b = posterior([0.2, 0.8], -0.5) @ [1 - a, a]
+    c = posterior([0.5, 0.9], 2.5) @ [1 - b, b]
+    for name, exact in {"a": a, "b": b, "c": c}.items():
+        assert abs(fit[name].mean() - exact) < 4.5 * math.sqrt(exact * (1 - exact) / 20_000)
+
+
+def test_data_block_declarations_and_transformed_data():
+    model = dsl.compile(
+        """var z[N];  data { D <- dim(X)  for (i in 1:N) { z[i] <- log(y[i]) } }
+        model { for (j in 1:D[2]) { b[j] ~ dnorm(0, 1) }  m = X %*% b
+        for (i in 1:N) { z[i] ~ dnorm(m[i], 1) } }""",
+        {"N": 2, "X": [[1, 2], [3, 4]], "y": [1, 2]},
+    )
+    expected = stats.norm.logpdf([1, -1, 0 + 1, math.log(2) + 1]).sum()
+    assert model.log_density({"b": [1, -1]}) == pytest.approx(expected)
+
+
+def test_sizes_and_subscripts_computed_from_the_data():
+    model = dsl.compile(
+        """model { for (g in 1:G) { for (i in start[g]:(start[g + 1] - 1)) { y[i] ~ dnorm(m[g], 1) }
+        start[g + 1] <- start[g] + n[g]  m[g] ~ dnorm(0, 1) }  start[1] <- 1  G <- length(n) }""",
+        {"n": [2, 0, 1], "y": [1, 2, 3]},
+    )
+    assert model.log_density({"m": [1, 0, 2]}) == pytest.approx(stats.norm.logpdf([1, 0, 2, 0, 1, 1]).sum())
+
+
+def test_a_loop_may_be_sized_by_the_data_that_it_defines():
+    model = dsl.compile(
+        """model { for (i in first:n) { y[i] ~ dnorm(m, 1) }  m ~ dnorm(0, 1)
+        n <- length(y)  first <- 1 + step(-y[1])  total <- sum(y) }""",
+        {"y": [0, NA, 2]},
+    )
+    assert model.log_density({"m": 1, "y": [NA, 3, NA]}) == pytest.approx(stats.norm.logpdf([1, 2, 1]).sum())
+
+
+def test_a_whole_array_may_lie_between_rows_of_another():
+    model = dsl.compile(
+        """model { x[2, 1:2] <- twice  twice <- x[1, ] * factor  factor <- x[1, 1] + 1
+        for (k in 1:2) { x[1, k] ~ dnorm(0, 1) }  y ~ dnorm(x[2, 2], 1) }""",
+        {"y": 5},
+    )
+    assert model.log_density({"x": [[1, 2], [NA, NA]]}) == pytest.approx(stats.norm.logpdf([1, 2, 1]).sum())
+
+
+def test_axes_of_length_one_and_empty_loops():
+    model = dsl.compile(
+        """model { for (j in 1:K) { b[j] ~ dnorm(0, 1) }  for (j in 2:K) { u[j] ~ dnorm(0, 1) }
+        m[1:K] ~ dmnorm(b[], P[, ])
+        for (i in 1:N) { y[i] ~ dnorm(inprod(X[i, ], m[]) + sum(b[2:K]), 1) } }""",
+        {"K": 1, "N": 1, "X": 2, "y": 1, "P": 1},
+    )
+    assert by_element(model.initial_values(0)).keys() == {"b[1]", "m[1]"}
+    assert model.log_density({"b": 1, "m": 3}) == pytest.approx(stats.norm.logpdf([1, 2, 5]).sum())
