@@ -31,10 +31,10 @@ def _lists(conditions: int) -> dict[str, Any]:
     }
 
 
-STIMULI = np.array([[1, 2], [1, 3], [2, 1], [2, 4], [3, 1], [3, 4], [4, 2], [4, 3]])
-CATEGORY = np.array([1, 1, 1, 1, 2, 2, 2, 2])
+STIMULI = np.array([[1, 2], [1, 3], [2, 1], [2, 4], [3, 1], [3, 4], [4, 2], [4, 3]]) * [1, 0.7]
+CATEGORY = np.array([1, 1, 1, 2, 1, 2, 2, 2])
 CATEGORIES = {"x": STIMULI, "category": CATEGORY, "n": [320] * 8, "k": [0] * 8}
-CHOICE = {"omega": [0.8, 0.2], "lambda": 1.5, "gamma": 1.2, "beta": 0.55}
+CHOICE = {"omega": [0.65, 0.35], "lambda": 1.5, "gamma": 1.2, "beta": 0.55}
 
 
 def _optimal_attention() -> list[float]:
@@ -90,7 +90,7 @@ EXAMPLES = {
     ),
     "gcm": Example("gcm", CATEGORIES | {"optimal": _optimal_attention(), "strength": 10}, CHOICE),
     "varying_abstraction": Example(
-        "varying_abstraction", CATEGORIES | {"n": [40] * 8, "cluster": _merges()}, CHOICE | {"rho": 3}
+        "varying_abstraction", CATEGORIES | {"cluster": _merges()}, CHOICE | {"rho": 3}
     ),
     "diffusion": Example(
         "diffusion_vague", {"rt": np.ones(200)}, {"alpha": 1.5, "nu": 1.0, "theta": 0.45, "delta": 0.25}

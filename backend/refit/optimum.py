@@ -22,6 +22,7 @@ from dsl.grammar.errors import Error
 
 TOLERANCE, ROUGH_TOLERANCE, TIE = 1e-10, 1e-3, 1e-6
 CANDIDATES, MOST_FAILED_REPAIRS = 12, 3
+HOP_TRIES, HOP_SPREAD, IDLE_HOPS, MOST_HOPS = 6, 3.5, 2, 12
 MOST_PARAMETERS = 2000
 NEAR_EDGE, EDGE = 8.0, 800.0  # on the log or logit scale; at the second, a value equals its bound
 
@@ -129,7 +130,7 @@ class Maximiser:
             staged = np.tile(settle | (np.arange(starts) % 2 == 0), len(smoothed))
             points[staged] = self._climb(points[staged], smoothed.repeat(starts, 0)[staged], True).points
             best = self._best(self._climb(points, settings[rows].repeat(starts, 0), False), starts)
-            parts.append(self._onto_bounds(best, settings[rows]))
+            parts.append(self._onto_bounds(self._hop(best, settings[rows], starts, rng), settings[rows]))
         positions, values, converged = map(np.concatenate, zip(*parts, strict=True))
         return Maxima(positions, settings, -values - self.target.mirrors.log_copies, converged)
 
@@ -145,6 +146,31 @@ class Maximiser:
                 except NoStart:
                     failures += 1
         return points.reshape(-1, self.size)
+
+    def _hop(self, found: Minima, settings: Floats, count: int, rng: np.random.Generator) -> Minima:
+        """Look for a higher peak from points with some coordinates redrawn, until that stops paying."""
+        informed = self.objective(found.points, settings, False)[1] != 0
+        idle, bounded = np.where(np.isfinite(found.values), 0, IDLE_HOPS), self.kinds == "logit"
+        for _ in range(MOST_HOPS):
+            if not (rows := np.flatnonzero(idle < IDLE_HOPS)).size:
+                break
+            each = rows.repeat(count)
+            points, pending = found.points[each], np.arange(len(each))
+            for _ in range(HOP_TRIES):
+                old = points[pending]
+                fresh = np.where(bounded, 0, old) + HOP_SPREAD * rng.standard_normal(old.shape)
+                redrawn = rng.random(old.shape) < rng.uniform(1 / self.size, 1, (len(old), 1))
+                tried = np.where(redrawn & informed[each[pending]], fresh, old)
+                possible = np.isfinite(self.objective(tried, settings[each[pending]], False)[0])
+                points[pending[possible]] = tried[possible]
+                if not (pending := pending[~possible]).size:
+                    break
+            best = self._best(self._climb(points, settings[each], False), count)
+            better = best.values < found.values[rows] - TIE
+            for kept, new in zip(found, best, strict=True):
+                kept[rows[better]] = new[better]
+            idle[rows] = np.where(better, 0, idle[rows] + 1)
+        return found
 
     def _climb(self, points: Floats, settings: Floats, rough: bool) -> Minima:
         def negated(problems: Ids, at: Floats) -> tuple[Floats, Floats]:

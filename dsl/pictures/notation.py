@@ -10,7 +10,7 @@ from dataclasses import replace
 from dsl.grammar import ir
 from dsl.grammar.printer import format_expression, format_statement
 
-LINE_WIDTH = 70
+LINE_WIDTH = 90
 NAME = re.compile(r"([A-Za-z]+)(?:[._](.+)|(\d+))")
 GREEK = {
     spelling(unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")): case(letter)

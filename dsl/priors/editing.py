@@ -8,6 +8,7 @@ from dsl.grammar import ir
 from dsl.grammar.errors import Error, suggestion
 from dsl.grammar.files import with_line_feeds
 from dsl.grammar.parser import parse
+from dsl.grammar.printer import format_program
 from dsl.model import Model, compile
 
 Block = tuple[ir.Statement, ...]
@@ -55,6 +56,8 @@ def with_priors(model: Any, priors: Any, data: Any = None) -> Model:
         return in_place.get(statement.target, () if statement.target.name in dropped else (statement,))
 
     program = replace(old.program, model=edited(old.program.model, change) + added)
+    # Saved fits and reports carry a model's text, so that has to change too.
+    program = parse(format_program(program), f"{program.source.name} with other priors")
     return Model(program, old.bound.supplied, old.dialect)
 
 

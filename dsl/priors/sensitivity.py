@@ -14,7 +14,7 @@ from dsl.backend.posterior.target import joined
 from dsl.fit import Fit
 from dsl.grammar import ir
 from dsl.grammar.errors import Error, suggestion
-from dsl.inputs import read_given
+from dsl.inputs import overridden, read_given, read_sources
 from dsl.model import compile
 from dsl.priors.editing import with_priors
 from dsl.priors.simulation import Simulation
@@ -180,8 +180,8 @@ def _with_constant(model: Any, data: Any, name: str, value: float) -> "dsl.Model
     if isinstance(model, dsl.Model):
         base = compile(model, data).with_data({name: value})
     else:
-        given = read_given(data, None)
-        base = compile(model, replace(given, values=given.values | read_given({name: value}, None).values))
+        found = read_sources(model, data, None)
+        base = compile(replace(found, data=overridden(found.data, read_given({name: value}, None))))
     if name in base.bound.defined:
         raise Error(f"{name} is defined by the model", hint="Remove its statement, so that it is a constant.")
     used = ir.names(*ir.expressions(base.program))

@@ -3,8 +3,10 @@
 import math
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -17,9 +19,11 @@ from dsl.backend.posterior.target import joined
 from dsl.backend.sampling.diagnostics import diagnose
 from dsl.fit import Fit, select
 from dsl.grammar.errors import Error
+from dsl.grammar.files import FilePath
 from dsl.grammar.limits import STORED_VALUES
 from dsl.model import Model, prepare
 from dsl.priors.design import Design, design_of
+from dsl.record import Record
 from dsl.sampling import sample
 from dsl.verdict import SamplingWarning
 
@@ -34,14 +38,17 @@ CHAINS = 4
 class Simulation(Fit):
     """Made by `dsl.simulate`. It is indexed like a fit with one chain."""
 
-    def __init__(self, design: Design, draws: Draws, seed: int, converged: bool) -> None:
-        super().__init__(design.prior, draws, [], None, seed, {})
-        self.design, self._converged = design, converged
+    def __init__(self, design: Design, draws: Draws, seed: int, record: Record) -> None:
+        super().__init__(design.prior, draws, [], None, seed, {}, record)
+        self.design = design
 
-    @property
-    def converged(self) -> bool:
-        """False only if the prior needed a Markov chain, and that failed."""
-        return self._converged
+    @cached_property
+    def main_names(self) -> list[str]:
+        """The parameters. None counts as sampled, since there are no data."""
+        drawn = {
+            each.statement.target.name for each in self.model.bound.factors
+        } - self.design.observed.keys()
+        return [name for name in self.names if name in drawn] or self.names
 
     def __getitem__(self, key: str) -> Floats:
         values = super().__getitem__(key)
@@ -69,14 +76,15 @@ class Simulation(Fit):
         """ArviZ's `prior` and `prior_predictive` groups."""
         import xarray as xr
 
-        groups: dict[str, dict[str, xr.DataArray]] = {"prior": {}, "prior_predictive": {}}
+        from dsl.layout import SAMPLES, dataset
+
+        groups: dict[str, dict[str, Floats]] = {"prior": {}, "prior_predictive": {}}
         for name in self.names:
-            array = self[name]
-            axes = {f"{name}_dim_{axis}": np.arange(size) + 1 for axis, size in enumerate(array.shape[2:])}
-            coords = {"chain": [0], "draw": np.arange(self.shape[1]), **axes}
-            group = "prior_predictive" if name in self.design.observed else "prior"
-            groups[group][f"{name}_" if name in coords else name] = xr.DataArray(array, coords, list(coords))
-        return xr.DataTree.from_dict({name: xr.Dataset(each) for name, each in groups.items()})
+            groups["prior_predictive" if name in self.design.observed else "prior"][name] = self[name]
+        return xr.DataTree.from_dict({name: dataset(each, SAMPLES) for name, each in groups.items()})
+
+    def save(self, path: FilePath) -> NoReturn:
+        raise Error("only fits are saved", hint="Write a simulation with to_csv, or repeat it with its seed.")
 
     def __repr__(self) -> str:
         return f"<dsl.Simulation of {self.model.program.source.name}: {self.shape[1]} draws>"
@@ -100,7 +108,7 @@ def simulate(
     seed = whole_number("seed", np.random.default_rng().integers(2**32) if seed is None else seed, 0)
     design = design_of(prepare(model, data, dialect, reusable=True, seed=seed), fixed, keep)
     prior, seeds = design.prior, np.random.SeedSequence(seed).spawn(3)
-    graph, result, converged = prior.bound.graph, Draws(prior.bound, (1, draws)), True
+    graph, result, record = prior.bound.graph, Draws(prior.bound, (1, draws)), Record.of([])
 
     cells = restricted_cells(prior)
     if cells.size:
@@ -108,7 +116,7 @@ def simulate(
         rng = np.random.default_rng(seeds[0])
         values = _by_rejection(prior, cells, draws, rng)
         if values is None:
-            values, converged = _by_markov_chain(prior, cells, draws, rng)
+            values, record = _by_markov_chain(prior, cells, draws, rng)
         result.add(cells, lambda _: values, seeds[0])
 
     # The childless nodes are the many, so they are drawn apart and only when they are asked for.
@@ -120,7 +128,7 @@ def simulate(
             for part in each.where(each.rows_with(parents, each.x) != childless)
         ]
         result.add_forward(Roles(forward=factors), seeds[1 + childless])
-    return Simulation(design, result, seed, converged)
+    return Simulation(design, result, seed, record)
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
@@ -163,7 +171,7 @@ def _by_rejection(prior: Model, cells: Ids, count: int, rng: np.random.Generator
     return np.concatenate(kept)[:count]
 
 
-def _by_markov_chain(prior: Model, cells: Ids, count: int, rng: np.random.Generator) -> tuple[Floats, bool]:
+def _by_markov_chain(prior: Model, cells: Ids, count: int, rng: np.random.Generator) -> tuple[Floats, Record]:
     """A first run shows how far apart draws must be to be nearly independent."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -173,4 +181,4 @@ def _by_markov_chain(prior: Model, cells: Ids, count: int, rng: np.random.Genera
     length = max(1000, math.ceil(count / CHAINS))
     fit = sample(prior, seed=int(rng.integers(2**32)), chains=CHAINS, draws=length, thin=thin, progress=False)
     values = fit._draws[cells].reshape(-1, cells.size)
-    return values[rng.permutation(len(values))[:count]], fit.converged
+    return values[rng.permutation(len(values))[:count]], replace(fit.record, statistics={})
