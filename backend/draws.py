@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from dsl.backend.binding.factors import BoundModel
 from dsl.backend.graph.cone import Cone
@@ -13,8 +12,7 @@ from dsl.backend.graph.program import Program
 from dsl.backend.graph.store import Floats, Ids
 from dsl.backend.posterior.roles import Roles
 from dsl.backend.posterior.target import Target, joined
-from dsl.backend.sampling.cut import sample_given
-from dsl.backend.sampling.run import Request, Run, sample_target
+from dsl.backend.sampling.run import Run
 from dsl.grammar.limits import STORED_VALUES
 
 
@@ -86,18 +84,13 @@ class Draws:
         STORED_VALUES.check(float(self.count) * cells.size, "this node's draws")
         return self._evaluate([cells], self.sources).reshape(*self.shape, *cells.shape)
 
+    def starting_with(self, earlier: "Draws") -> "Draws":
+        """These draws with the first ones of each chain replaced."""
 
-def sample_posterior(
-    targets: list[Target], roles: Roles, request: Request, seed: np.random.SeedSequence
-) -> tuple[Draws, list[Run]]:
-    """There is one target, unless `cut` splits the model into stages."""
-    rng = np.random.default_rng(seed.spawn(1)[0])
-    with threadpool_limits(1, "blas"):  # its idle threads would spin on the cores that the chains need
-        runs = [sample_target(targets[0], request, rng)]
-        draws = Draws(targets[0].model, runs[0].leapfrogs.shape)
-        draws.add_run(runs[0], seed.spawn(1)[0])
-        for target in targets[1:]:
-            runs.append(sample_given(target, request, draws[target.given], rng))
-            draws.add_run(runs[-1], seed.spawn(1)[0])
-    draws.add_forward(roles, seed.spawn(1)[0])
-    return draws, runs
+        def spliced(source: Source) -> Floats:
+            later = source.values.reshape(*self.shape, -1)[:, earlier.shape[1] :]
+            return np.concatenate([earlier[source.cells], later], axis=1).reshape(self.count, -1)
+
+        return Draws(
+            self.model, self.shape, [Source(each.cells, partial(spliced, each)) for each in self.sources]
+        )

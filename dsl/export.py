@@ -3,15 +3,15 @@
 import csv
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TextIO
 
 import numpy as np
 
 from dsl.grammar.errors import Error
 from dsl.grammar.files import FilePath
+from dsl.writing import replacing
 
 Columns = Mapping[str, np.ndarray]
 
@@ -31,7 +31,7 @@ def write_coda(columns: Columns, stem_or_folder: FilePath, *, start: int = 1, th
     paths = [Path(f"{stem}index.txt"), *(Path(f"{stem}chain{chain + 1}.txt") for chain in range(chains))]
     iterations = range(start, start + draws * thin, thin)
     with ExitStack() as stack:
-        index, *chain_files = [stack.enter_context(_replacing(path)) for path in paths]
+        index, *chain_files = [stack.enter_context(replacing(path)) for path in paths]
         rows = csv.writer(index, delimiter=" ", lineterminator="\n")
         for position, (name, values) in enumerate(columns.items()):
             rows.writerow([name, position * draws + 1, (position + 1) * draws])
@@ -46,7 +46,7 @@ def write_csv(columns: Columns, path: FilePath) -> Path:
     """Write a row for each draw. The first columns, `.chain` and `.iteration`, are no BUGS names."""
     chains, draws = _common_shape(columns)
     path = Path(path).expanduser()
-    with _replacing(path) as file:
+    with replacing(path) as file:
         rows = csv.writer(file, lineterminator="\n")
         rows.writerow([".chain", ".iteration", *map(_as_text, columns)])
         for chain in range(chains):
@@ -77,19 +77,3 @@ def _texts(values: np.ndarray) -> list[str]:
 def _as_text(heading: str) -> str:
     """Keep a spreadsheet from taking a heading for a formula."""
     return f"'{heading}" if re.match(r"[-+=@\s]", heading) else heading
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[TextIO]:
-    """A file that takes the place of `path` only once it is complete."""
-    partial = path.parent / f".{path.name}.{os.getpid()}.partial"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("w", encoding="utf-8", newline="") as file:
-                yield file
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as fault:
-        raise Error(f"Cannot write {path}: {fault.strerror}") from None

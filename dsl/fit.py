@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ from dsl.backend.graph.store import UNDEFINED, Floats, Ids
 from dsl.backend.joint import deviance
 from dsl.backend.sampling.diagnostics import diagnose, mean_ess
 from dsl.backend.sampling.run import Run
+from dsl.backend.sampling.state import runs_from
 from dsl.grammar.errors import Error, suggestion
 from dsl.grammar.files import FilePath
 from dsl.labels import element_labels
@@ -79,16 +81,21 @@ class Fit:
         self,
         model: Model,
         draws: Draws,
-        runs: list[Run],
+        runs: list[Run] | dict[str, np.ndarray],
         monitor: Sequence[str] | None,
         seed: int,
         timings: dict[str, float],
         record: Record | None = None,
     ) -> None:
-        """A loaded fit has a record and no runs."""
+        """A loaded fit has a record, and its runs as the arrays that were saved."""
         self.model, self.seed, self.timings = model, seed, timings
-        self.record = record or Record.of(runs)
-        self._draws, self._runs, self._monitor = draws, runs, monitor
+        self.record = record or Record.of(runs if isinstance(runs, list) else [])
+        self._draws, self._state, self._monitor = draws, runs, monitor
+
+    @cached_property
+    def _runs(self) -> list[Run]:
+        state = self._state
+        return state if isinstance(state, list) else runs_from(state, self.model.targets, self._draws)
 
     @property
     def converged(self) -> bool:
@@ -174,6 +181,19 @@ class Fit:
         from dsl.layout import arviz_groups
 
         return xr.DataTree.from_dict(arviz_groups(self, [select(self.model, key)[0] for key in self.names]))
+
+    def extend(
+        self,
+        draws: int | None = None,
+        *,
+        progress: bool = True,
+        checkpoint: FilePath | None = None,
+        executor: Executor | None = None,
+    ) -> "Fit":
+        """A fit with these draws and this many more a chain (by default as many again), with no new warm-up."""
+        from dsl.sampling import extend
+
+        return extend(self, self.shape[1] if draws is None else draws, progress, checkpoint, executor)
 
     def save(self, path: FilePath) -> Path:
         """Write a NetCDF file that `dsl.load` and ArviZ read."""

@@ -35,7 +35,7 @@ class Record:
             float(min(sizes)) if sizes else None,
             [name for run in runs for name in _worst(run)],
             _statistics(runs[0]) if runs else {},
-            int(thin),
+            int(runs[0].tuning.thin if runs and runs[0].tuning else thin),
         )
 
 

@@ -1,7 +1,7 @@
 """Save a fit as NetCDF, and load it. `docs/results.md` defines the format.
 
-A file holds the model's text, its data and draws by name, and nothing of the compiler's, so that every
-later release can read it. Loading binds the text to the data again.
+A file holds the model's text, its data and draws by name, so that every later release can read it. Loading
+binds the text to the data again. The sampler's state lies beside them, and only `extend` needs it.
 """
 
 import json
@@ -17,6 +17,7 @@ import xarray as xr
 
 from dsl.backend.draws import Draws, Source
 from dsl.backend.graph.store import Floats, Ids
+from dsl.backend.sampling.state import state_of
 from dsl.fit import Fit, select
 from dsl.grammar import ir
 from dsl.grammar.data import DataFile
@@ -54,6 +55,7 @@ def save(fit: Fit, path: FilePath) -> Path:
         "/": xr.Dataset(attrs=_attributes(fit)),
         "imputed": imputed.assign_coords({f"{name}_dim_0": places + 1 for name, places in gaps.items()}),
         "supplied_data": dataset(used(bound.supplied.values, model.program)),
+        "sampler": dataset(fit._state if isinstance(fit._state, dict) else state_of(fit._state)),
         "data_block": dataset({name: each for name, each in bound.data.values.items() if name in drawn}),
     }
     for array in (each for group in groups.values() for each in group.variables.values()):
@@ -115,7 +117,8 @@ def load(path: FilePath) -> Fit:
 def _read(tree: xr.DataTree, path: str) -> Fit:
     about = json.loads(tree.attrs["dsl_fit"])
     groups = {name: by_bugs_name(group.to_dataset()) for name, group in tree.children.items()}
-    STORED_VALUES.check(sum(float(each.size) for group in groups.values() for each in group.values()), path)
+    for group in groups.values():
+        STORED_VALUES.check(sum(float(each.size) for each in group.values()), path)
 
     def arrays(group: str) -> dict[str, np.ndarray]:
         return {name: each.to_numpy() for name, each in groups[group].items()}
@@ -132,7 +135,7 @@ def _read(tree: xr.DataTree, path: str) -> Fit:
     )
     recorded = {name: about[name] for name in ("converged", *RECORDED, "versions")}
     record = Record(statistics=arrays("sample_stats"), **recorded)
-    return Fit(model, draws, [], about["monitor"], about["seed"], about["timings"], record)
+    return Fit(model, draws, arrays("sampler"), about["monitor"], about["seed"], about["timings"], record)
 
 
 def _sources(

@@ -121,6 +121,11 @@ class Target:
             else None
         )
 
+    def with_window(self, window: int) -> "Target":
+        if window == self.window:
+            return self
+        return Target(self.model, self.stated_roles, self.specialise, window, self.given)
+
     @cached_property
     def unwalled(self) -> "Target | None":
         """A twin with bijections where slice updates keep walls. Starting values are easier to find there."""

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from dsl.backend.binding.factors import BoundModel, Factor
-from dsl.backend.draws import Draws, sample_posterior
+from dsl.backend.distributions.catalogue import REGISTERED
+from dsl.backend.draws import Draws
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.program import BATCH_VALUES, Program
 from dsl.backend.graph.store import Floats, Ids
@@ -16,6 +17,7 @@ from dsl.backend.posterior.target import Target, joined
 from dsl.backend.refit.bridge import Integral, bridge, log_mean_exp
 from dsl.backend.refit.observations import is_data, name_of
 from dsl.backend.sampling.run import Request, Run
+from dsl.backend.stages import sample_posterior
 from dsl.grammar.errors import Error
 
 PILOT = 20_000
@@ -32,7 +34,10 @@ class Prior:
         factors: list[Factor] = []
         for each in model.factors:
             factors += each.where(each.rows_with(marked, each.x)) if is_data(model, roles, each) else [each]
-        self.model, self.sampled = replace(model, graph=graph, factors=factors), roles.unknowns(graph)
+        spans = {each.span for each in factors}
+        implied = [each for each in model.implied if each.span in spans]
+        self.model = replace(model, graph=graph, factors=factors, implied=implied)
+        self.sampled = roles.unknowns(graph)
         self._refuse_improper()
         # Forward draws keep within their bounds, so each is weighted by the mass that lies there.
         terms = [each.log_density(graph).ids for each in model.constraints]
@@ -54,7 +59,8 @@ class Prior:
             )
         for each in self.model.factors:
             boxed = each.distribution.name == "dflat" and len(each.censoring.ends) == 2
-            if not each.observed and each.distribution.draw is None and not boxed:
+            proper = each.distribution.draw is not None or boxed or each.distribution.name in REGISTERED
+            if not each.observed and not proper:
                 raise Error(f"{name_of(each)} has an improper prior", each.span, hint)
 
     def _log_masses(self, factors: Sequence[Factor]) -> list[Ids]:

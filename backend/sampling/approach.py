@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from dsl.backend.graph.store import Floats, Mask
-from dsl.backend.sampling.chains import Chain, Runner, Trace, Tuned
+from dsl.backend.sampling.chains import Chain, Runner, Trace
+from dsl.backend.sampling.legs import Tuned
 from dsl.backend.sampling.metric import Metric, diagonal_scale
 from dsl.backend.sampling.protocol import Statistic
 from dsl.backend.sampling.start import find_starts

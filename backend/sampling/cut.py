@@ -66,10 +66,9 @@ def sample_given(target: Target, request: Request, given: Floats, rng: np.random
     """One draw for each set of given values (chains, draws, values), once the last set is forgotten."""
     shape = given.shape[:2]
     if target.summation.open.any():  # no one window is known to serve all the given values
-        target = Target(target.model, target.stated_roles, target.specialise, 0, target.given)
+        target = target.with_window(0)
     if not target.position.size:
-        flat = given.reshape(-1, given.shape[2])
-        return Run(target, flat, np.empty((*shape, 0)), np.zeros((*shape, len(Statistic))), np.zeros(shape))
+        return Run.independent(target, given.reshape(-1, given.shape[2]), shape)
     runner, chains = start_chains(target, replace(request, inits=[]), rng, given[0, 0])
     own = chains[0].tuned.settings[: len(first_settings(target))]
     settings = np.concatenate([np.broadcast_to(own, (*shape, len(own))), given], axis=-1)
@@ -89,5 +88,20 @@ def sample_given(target: Target, request: Request, given: Floats, rng: np.random
                 trace = runner.advance(chains, inner, gains)
             kept = trace.positions, trace.statistics, trace.leapfrogs
             traces.append([each[:, -1].copy() for each in kept])
-    arrays = (np.stack(each, axis=1) for each in zip(*traces, strict=True))
-    return Run(target, settings.reshape(-1, settings.shape[-1]), *arrays)
+    return _run_of(target, settings, *(np.stack(each, axis=1) for each in zip(*traces, strict=True)))
+
+
+def extend_given(run: Run, request: Request, given: Floats, rng: np.random.Generator) -> Run:
+    """The run with a draw for each further set of given values."""
+    more = sample_given(run.target, request, given, rng)
+    both = (
+        (each.settings.reshape(*each.leapfrogs.shape, -1), each.positions, each.statistics, each.leapfrogs)
+        for each in (run, more)
+    )
+    return _run_of(run.target, *(np.concatenate(pair, axis=1) for pair in zip(*both, strict=True)))
+
+
+def _run_of(
+    target: Target, settings: Floats, positions: Floats, statistics: Floats, leapfrogs: Floats
+) -> Run:
+    return Run(target, settings.reshape(leapfrogs.size, -1), positions, statistics, leapfrogs)

@@ -32,8 +32,8 @@ class Diagnostics(NamedTuple):
     @property
     def shortfall(self) -> Floats:
         """Roughly how many times more draws each node needs."""
-        ratios = (self.r_hat - 1) / (HIGHEST_R_HAT - 1), LEAST_ESS / self.ess_bulk, LEAST_ESS / self.ess_tail
-        return np.nan_to_num(np.fmax.reduce(ratios), posinf=1e9)
+        ess = np.maximum(np.fmin(self.ess_bulk, self.ess_tail), 1e-3)
+        return np.nan_to_num(np.fmax((self.r_hat - 1) / (HIGHEST_R_HAT - 1), LEAST_ESS / ess), posinf=1e9)
 
 
 def diagnose(draws: Floats) -> Diagnostics:

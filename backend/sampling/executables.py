@@ -9,6 +9,7 @@ import os
 import platform
 import re
 import tempfile
+import threading
 from contextlib import suppress
 from functools import cache, partial
 from importlib.metadata import version
@@ -21,7 +22,7 @@ import numpy as np
 from jax.experimental import serialize_executable
 from platformdirs import user_cache_path
 
-from dsl.backend.sampling.protocol import Kernel
+from dsl.backend.sampling.protocol import Kernel, Plan
 
 CACHE_BYTES = 500_000_000
 KEPT_IN_MEMORY = 32
@@ -35,44 +36,52 @@ OPTIONS = {
 }
 
 _in_memory: dict[str, Any] = {}
+_compiling = threading.Lock()
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("DSL_CACHE_DIR") or user_cache_path("dsl")) / "programs"
 
 
-def executable(kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
-    """The compiled program for this code and these shapes. Call it with 64-bit precision switched on."""
-    key = hashlib.sha256(repr((kernel, _environment())).encode()).hexdigest()
-    if key not in _in_memory:
-        path = None if "@" in repr(kernel) else cache_folder() / key  # a user's own op has no lasting name
-        if not (path and (compiled := _load(path, jax.tree.structure((arguments, {}))))):
-            compiled = _compile(kernel, arguments)
-            if path:
-                _store(path, compiled)
-        _in_memory[key] = compiled, kernel  # the kernel keeps users' ops, and so their identities, alive
-        for stale in list(_in_memory)[:-KEPT_IN_MEMORY]:
-            _in_memory.pop(stale, None)
-    return _in_memory[key][0]
+def executable(kernel: Kernel, device: Any, width: int) -> Any:
+    """The program for one chain, or vectorised over `width`. Call it with 64-bit precision switched on."""
+    hardware = device.device_kind, device.client.platform_version
+    description = repr((kernel, width, hardware, environment()))
+    key = hashlib.sha256(description.encode()).hexdigest()
+    with _compiling:
+        if key not in _in_memory:
+            path = None if "@" in repr(kernel) else cache_folder() / key  # a user's op has no lasting name
+            if not (path and (compiled := _load(path, device))):
+                compiled = _compile(kernel, device, width)
+                if path:
+                    _store(path, compiled)
+            _in_memory[key] = compiled, kernel  # the kernel keeps users' ops, and so their identities, alive
+            for stale in list(_in_memory)[:-KEPT_IN_MEMORY]:
+                del _in_memory[stale]
+        return _in_memory[key][0]
 
 
 @cache
-def _environment() -> tuple[Any, ...]:
-    """Everything else that the machine code depends on."""
+def environment() -> tuple[Any, ...]:
+    """Everything but the kernel and the device that the machine code depends on."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     code = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     features = [name for name, present in np._core._multiarray_umath.__cpu_features__.items() if present]  # type: ignore[attr-defined]
-    device = jax.devices()[0]
-    libraries = jax.__version__, device.client.platform_version, version("blackjax")
-    return code, libraries, platform.machine(), features, device.device_kind, os.environ.get("XLA_FLAGS")
+    libraries = jax.__version__, jax.lib.__version__, version("blackjax")
+    return code, libraries, platform.machine(), features, os.environ.get("XLA_FLAGS")
 
 
-def _compile(kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
+def _compile(kernel: Kernel, device: Any, width: int) -> Any:
     from dsl.backend.sampling.kernel import run_chunk
 
+    chains, sharding = (width,) if width else (), jax.sharding.SingleDeviceSharding(device)
+    shapes = (*chains, kernel.rows, kernel.size + len(Plan)), (*chains, kernel.control.length)
+    arguments = [
+        jax.ShapeDtypeStruct(each, float, sharding=sharding) for each in (*shapes, (kernel.data.length,))
+    ]
+    if width:
+        return jax.jit(jax.vmap(partial(run_chunk, kernel), (0, 0, None))).lower(*arguments).compile()
     program = jax.jit(partial(run_chunk, kernel))
-    if jax.default_backend() != "cpu":
-        return program.lower(*arguments).compile()
     lowered = jax.jit(partial(_as_one_kernel, program)).lower(*arguments)
     if not NEEDS_RUNTIME.search(lowered.as_text()):
         with suppress(jax.errors.JaxRuntimeError):
@@ -100,7 +109,7 @@ def _as_one_kernel(program: Any, *arguments: Any) -> Any:
         return call(*arguments)[0]
 
 
-def _load(path: Path, structure: Any) -> Any:
+def _load(path: Path, device: Any) -> Any:
     """None if the entry is absent or damaged."""
     try:
         content = path.read_bytes()
@@ -113,7 +122,7 @@ def _load(path: Path, structure: Any) -> Any:
     if b"lapack_" in content:  # JAX finds these routines only when it lowers one, and crashes without them
         jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2))
     return serialize_executable.deserialize_and_load(
-        content[32:], structure, jax.tree.structure(0), execution_devices=jax.devices()[:1]
+        content[32:], *map(jax.tree.structure, [((0, 0, 0), {}), 0]), device.client, [device]
     )
 
 

@@ -1,6 +1,7 @@
 """Look for modes that the chains have missed, and let chains hop so that each mode gets its true share."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def other_modes(
     count = min(MOST_SCOUTS, int(SEARCH_WORK / (GRADIENTS_PER_SCOUT * (runner.cost + runner.sweep_cost / 8))))
     if count < 2:
         return []
-    tuned, known = chains[0].tuned, Hops(list(positions))
+    tuned, known = chains[0].tuned, Hops.between(list(positions))
     scouts, _ = scout(
         runner, tuned.settings, find_starts(runner.target, tuned.settings, count, rng), -np.inf, rng
     )
@@ -38,15 +39,24 @@ def other_modes(
     return [each for each in visits if np.median(known.distances(each).min(axis=0)) > far**2]
 
 
+@dataclass
 class Hops:
-    """Independence Metropolis, proposing from a mixture with one multivariate t for each set of draws."""
+    """Independence Metropolis, proposing from a mixture of multivariate t distributions."""
 
-    def __init__(self, draws: list[Floats]) -> None:
-        self.means = np.array([each.mean(axis=0) for each in draws])
+    means: Floats
+    roots: Floats  # of the covariances
+
+    @classmethod
+    def between(cls, draws: list[Floats]) -> "Hops":
+        """With one part for each set of draws."""
         covariances = np.array([np.atleast_2d(np.cov(each.T)) for each in draws])
         ridges = 1e-6 * np.einsum("cii->ci", covariances) + 1e-30
-        self.roots = np.linalg.cholesky(covariances + ridges[..., None] * np.eye(self.means.shape[1]))
-        self.inverse_roots = np.linalg.inv(self.roots)
+        roots = np.linalg.cholesky(covariances + ridges[..., None] * np.eye(ridges.shape[1]))
+        return cls(np.array([each.mean(axis=0) for each in draws]), roots)
+
+    @cached_property
+    def inverse_roots(self) -> Floats:
+        return np.linalg.inv(self.roots)
 
     def distances(self, points: Floats) -> Floats:
         """Squared and standardised, as (parts, points)."""

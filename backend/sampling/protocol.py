@@ -77,6 +77,10 @@ class Packing:
     def pack(arrays: Sequence[Any]) -> np.ndarray:
         return np.concatenate([np.zeros(1), *arrays], axis=None, dtype=float)  # never empty
 
+    @property
+    def length(self) -> int:
+        return 1 + sum(math.prod(shape) for shape, _ in self.kinds)
+
     def unpack(self, packed: Any) -> list[Any]:
         arrays, start = [], 1
         for shape, kind in self.kinds:

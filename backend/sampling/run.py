@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -12,12 +13,15 @@ from dsl.backend.graph.store import Floats
 from dsl.backend.posterior.summing import MOST_STATES
 from dsl.backend.posterior.target import Target
 from dsl.backend.sampling.diagnostics import Diagnostics, diagnose
+from dsl.backend.sampling.legs import Tuned
 from dsl.backend.sampling.protocol import Outcome, Statistic
 from dsl.backend.sampling.start import NoStart, first_settings, no_start, position_from, repair
+from dsl.grammar.errors import Error
 from dsl.grammar.limits import STORED_VALUES
 
 if TYPE_CHECKING:
     from dsl.backend.sampling.chains import Chain, Runner
+    from dsl.backend.sampling.checkpoint import Checkpoint
 
 WARMUP, FIRST_DRAWS = 1000, 1000
 WINDOW_MARGIN = 0.75  # a cut-off count that reaches this share of its window needs a wider one
@@ -32,6 +36,9 @@ class Request:
     inits: list[Floats] = field(default_factory=list)  # values by cell, NaN where not given
     given: Floats | None = None  # the values of the target's given cells
     report: Callable[[str, int, int], None] = lambda phase, done, total: None
+    keeps_interrupted: bool = False  # Ctrl-C gives the draws so far
+    executor: Executor | None = None
+    checkpoint: "Checkpoint | None" = None
     timings: dict[str, float] = field(
         default_factory=lambda: dict.fromkeys(("compile", "warmup", "sampling"), 0.0)
     )
@@ -45,6 +52,14 @@ class Request:
             self.timings[phase] += time.perf_counter() - start
 
 
+class Tuning(NamedTuple):
+    """All that is needed, beside the last draws, to go on."""
+
+    tuned: Tuned
+    thin: int
+    hops: tuple[Floats, ...]
+
+
 @dataclass
 class Run:
     """Arrays of (chains, draws, ...)."""
@@ -54,6 +69,8 @@ class Run:
     positions: Floats
     statistics: Floats
     leapfrogs: Floats
+    tuning: Tuning | None = None
+    interrupted: bool = False
     values: Floats = field(init=False)  # of the target's kept unknowns
     diagnostics: Diagnostics = field(init=False)
     stuck: bool = field(init=False)  # some continuous unknown never moved
@@ -66,17 +83,31 @@ class Run:
         self.diagnostics = diagnose(watched)
         self.stuck = bool(self.target.smooth and (np.ptp(self.positions[..., 0], axis=1) == 0).any())
 
+    @classmethod
+    def independent(cls, target: Target, settings: Floats, shape: tuple[int, ...]) -> "Run":
+        """Of a target whose every unknown is summed out or drawn forwards."""
+        return cls(
+            target, settings, np.empty((*shape, 0)), np.zeros((*shape, len(Statistic))), np.zeros(shape)
+        )
+
     @property
     def flat_positions(self) -> Floats:
         return self.positions.reshape(self.positions.shape[0] * self.positions.shape[1], -1)
 
     @property
     def converged(self) -> bool:
-        return not self.stuck and not self.diagnostics.failing.any()
+        return not (self.stuck or self.interrupted or self.diagnostics.failing.any())
 
     @property
     def divergent(self) -> np.ndarray:
         return self.statistics[..., Statistic.OUTCOME] == Outcome.DIVERGENT
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with the draws so far."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, run.interrupted = run, True
 
 
 class WindowTooNarrow(Exception):
@@ -92,8 +123,7 @@ def sample_target(target: Target, request: Request, rng: np.random.Generator) ->
             if not target.summation.open.any():
                 raise
         with request.timed("compile"):
-            window = 4 * target.window if 4 * target.window <= MOST_STATES else 0
-            target = Target(target.model, target.stated_roles, target.specialise, window, target.given)
+            target = target.with_window(4 * target.window if 4 * target.window <= MOST_STATES else 0)
 
 
 def check_window(target: Target, positions: Floats, settings: Floats, rng: np.random.Generator) -> None:
@@ -104,24 +134,42 @@ def check_window(target: Target, positions: Floats, settings: Floats, rng: np.ra
 
 
 def _sample(target: Target, request: Request, rng: np.random.Generator) -> Run:
-    STORED_VALUES.check(
-        float(request.chains) * (request.draws or FIRST_DRAWS) * max(1, len(target.position)), "this run"
-    )
+    shape, settings = (request.chains, request.draws or FIRST_DRAWS), first_settings(target, request.given)
+    _check_room(target, *shape)
     if not np.isfinite(target.density.constant):
-        raise no_start(target, first_settings(target, request.given), np.zeros(len(target.position)))
+        raise no_start(target, settings, np.zeros(len(target.position)))
     if target.position.size:
-        run = _markov_chains(target, request, rng)
-    else:  # every draw is independent: summed out or drawn forwards
-        shape = (request.chains, request.draws or FIRST_DRAWS)
-        run = Run(
-            target,
-            first_settings(target, request.given),
-            np.empty((*shape, 0)),
-            np.zeros((*shape, len(Statistic))),
-            np.zeros(shape),
-        )
+        runner, chains = start_chains(target, request, rng, request.given)
+        from dsl.backend.sampling.drawing import Drawing
+
+        run = Drawing(runner, chains, request, request.thin).finish(rng)
+    else:
+        run = Run.independent(target, settings, shape)
     check_window(target, run.flat_positions, run.settings, rng)
     return run
+
+
+def extend_run(run: Run, request: Request, rng: np.random.Generator) -> Run:
+    """The run with `request.draws` more draws."""
+    assert request.draws
+    shape = len(run.positions), run.positions.shape[1] + request.draws
+    _check_room(run.target, *shape)
+    if not run.tuning:
+        return Run.independent(run.target, run.settings, shape)
+    from dsl.backend.sampling.drawing import Drawing
+
+    longer = Drawing.after(run, request, rng).finish(rng)
+    try:
+        check_window(run.target, longer.flat_positions, run.settings, rng)
+    except WindowTooNarrow:
+        names = run.target.model.listed(run.target.summation.cells[run.target.summation.open])
+        message = f"the new draws of {names} reach beyond the values that this fit summed over"
+        raise Error(message, hint="Sample again with more `draws`.") from None
+    return longer
+
+
+def _check_room(target: Target, chains: int, draws: int) -> None:
+    STORED_VALUES.check(float(chains) * draws * max(1, len(target.position)), "this run")
 
 
 def start_chains(
@@ -134,7 +182,7 @@ def start_chains(
         from dsl.backend.sampling.chains import Runner
         from dsl.backend.sampling.warmup import warm_up
 
-        runner = Runner(target)
+        runner = Runner(target, request.chains, request.executor, request.checkpoint)
     with request.timed("warmup"):
         settings, done = first_settings(target, given), 0
         iterations = WARMUP if request.warmup is None else request.warmup
@@ -151,11 +199,3 @@ def start_chains(
         check_window(target, np.array([each.position for each in chains]), settings, rng)
         warm_up(runner, chains, iterations, request.chains - len(starts), report)
     return runner, chains
-
-
-def _markov_chains(target: Target, request: Request, rng: np.random.Generator) -> Run:
-    runner, chains = start_chains(target, request, rng, request.given)
-    from dsl.backend.sampling.drawing import Drawing
-
-    drawing = Drawing(runner, chains, request, request.thin)
-    return drawing.run(drawing.draw(request.draws)) if request.draws else drawing.until_converged(rng)

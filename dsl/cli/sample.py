@@ -31,6 +31,9 @@ def sample(
     seed: Seed = None,
     dialect: DialectName = None,
     progress: bool = True,
+    checkpoint: Annotated[
+        Path | None, typer.Option(help="Keep progress in this file. The same command then resumes.")
+    ] = None,
     netcdf: Annotated[
         Path | None, typer.Option("--netcdf", "--save", help="Save the fit, for dsl.load and ArviZ.")
     ] = None,
@@ -60,6 +63,7 @@ def sample(
         seed=seed,
         dialect=dialect,
         progress=progress,
+        checkpoint=checkpoint,
         **{name: value for name, value in chosen.items() if value is not None},
     )
     _print_summary(fit)

@@ -12,7 +12,7 @@ from dsl.backend.sampling.run import Run
 from dsl.fit import Fit
 from dsl.grammar.errors import Error, suggestion
 from dsl.model import Model, prepare
-from dsl.sampling import sample
+from dsl.sampling import sample_as_a_step
 from dsl.verdict import SamplingWarning, complaints
 
 
@@ -59,7 +59,7 @@ def as_model(subject: Any, data: Any) -> Model:
 def as_fit(subject: Any, data: Any, seed: int | None) -> Fit:
     if isinstance(subject, Fit) and data is None:
         return subject
-    return sample(as_model(subject, data), seed=seed, progress=False)
+    return sample_as_a_step(as_model(subject, data), seed=seed)
 
 
 def uncut(model: Model) -> Model:

@@ -12,6 +12,7 @@ import numpy as np
 
 from dsl.backend.binding.rows import element_name
 from dsl.backend.graph.store import Floats, Mask
+from dsl.backend.refit.workers import spread
 from dsl.fit import select
 from dsl.grammar import ir
 from dsl.grammar.data import DataFile
@@ -19,7 +20,7 @@ from dsl.grammar.errors import Error
 from dsl.inputs import read_model
 from dsl.model import Model, compile
 from dsl.priors.simulation import Simulation, simulate, whole_number
-from dsl.sampling import sample
+from dsl.sampling import sample_as_a_step
 from dsl.verdict import SamplingWarning
 
 if TYPE_CHECKING:
@@ -145,7 +146,7 @@ def _refit_all(
     truths = {name: np.where(mask, simulation[name][0, chosen], np.nan) for name, mask in followed.items()}
     jobs = [{name: values[each] for name, values in truths.items()} for each in range(repeats)]
     seeds = np.random.default_rng(simulation.seed).integers(2**32, size=repeats).tolist()
-    tables = (executor.map if executor else map)(partial(_refit, program, dialect), datasets, jobs, seeds)
+    tables = spread(executor, partial(_refit, program, dialect), datasets, jobs, seeds)
     table = pd.concat(dict(enumerate(tables)), names=["repeat"])
     if failed := int((~table["converged"]).groupby("repeat").any().sum()):
         message = f"{failed} of {repeats} fits did not converge. They are counted, and marked in `table`."
@@ -193,7 +194,7 @@ def _refit(
     import pandas as pd
 
     with warnings.catch_warnings(action="ignore", category=SamplingWarning):
-        fit = sample(Model(program, data, dialect), seed=seed, progress=False)
+        fit = sample_as_a_step(Model(program, data, dialect), seed=seed)
     followed = {name: ~np.isnan(each) for name, each in truths.items()}
     names = [element_name(name, index) for name, mask in followed.items() for index in np.argwhere(mask)]
     truth = np.concatenate([np.asarray(truths[name])[mask] for name, mask in followed.items()])

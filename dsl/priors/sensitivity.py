@@ -18,6 +18,7 @@ from dsl.inputs import overridden, read_given, read_sources
 from dsl.model import compile
 from dsl.priors.editing import with_priors
 from dsl.priors.simulation import Simulation
+from dsl.sampling import sample_as_a_step
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -160,7 +161,7 @@ def sweep(
     else:
         base, title = compile(model, data), "prior"
         models = {label: with_priors(base, text) for label, text in (priors or {}).items()}
-    fits = {key: dsl.sample(each, monitor=monitor, seed=seed, progress=False) for key, each in models.items()}
+    fits = {key: sample_as_a_step(each, monitor=monitor, seed=seed) for key, each in models.items()}
     shown = (
         []
         if monitor

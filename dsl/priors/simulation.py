@@ -24,7 +24,7 @@ from dsl.grammar.limits import STORED_VALUES
 from dsl.model import Model, prepare
 from dsl.priors.design import Design, design_of
 from dsl.record import Record
-from dsl.sampling import sample
+from dsl.sampling import sample_as_a_step
 from dsl.verdict import SamplingWarning
 
 if TYPE_CHECKING:
@@ -175,10 +175,10 @@ def _by_markov_chain(prior: Model, cells: Ids, count: int, rng: np.random.Genera
     """A first run shows how far apart draws must be to be nearly independent."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        fit = sample(prior, seed=int(rng.integers(2**32)), draws=1000, progress=False)
+        fit = sample_as_a_step(prior, seed=int(rng.integers(2**32)), draws=1000)
     ess = np.nan_to_num(diagnose(fit._draws[cells]).ess_bulk, nan=math.inf).min()
     thin = int(np.clip(2 * math.prod(fit.shape) / ess, 2, 100))
     length = max(1000, math.ceil(count / CHAINS))
-    fit = sample(prior, seed=int(rng.integers(2**32)), chains=CHAINS, draws=length, thin=thin, progress=False)
+    fit = sample_as_a_step(prior, seed=int(rng.integers(2**32)), chains=CHAINS, draws=length, thin=thin)
     values = fit._draws[cells].reshape(-1, cells.size)
     return values[rng.permutation(len(values))[:count]], replace(fit.record, statistics={})

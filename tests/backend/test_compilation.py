@@ -47,7 +47,8 @@ def size(name, count):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_program_does_not_grow_with_the_data(name):
-    assert size(name, 10) == size(name, 100_000)
+    """Short arrays do without the longer, vectorised forms of logs, sums and gathers."""
+    assert size(name, 10) <= size(name, 1000) == size(name, 100_000)
 
 
 @pytest.mark.filterwarnings("ignore::dsl.SamplingWarning")
