@@ -61,5 +61,6 @@ def suggestion(word: str, known: "list[str] | set[str]") -> str:
     from difflib import get_close_matches
 
     by_case = {name.lower(): name for name in sorted(known)}
-    close = get_close_matches(word.lower(), by_case, n=1, cutoff=0.7)
+    swapped = [name for name in by_case if len(name) > 2 and sorted(name) == sorted(word.lower())]
+    close = get_close_matches(word.lower(), by_case, n=1, cutoff=0.7) or swapped
     return f"Did you mean {by_case[close[0]]}?" if close else ""
