@@ -36,8 +36,7 @@ class Block:
 
     cells: Ids
     coordinates: Ids
-    free: Cells  # v: the coordinates, or their affine image
-    inverse: Callable[[Cells], Cells]  # v from the cells' values
+    inverse: Callable[[Cells], Cells]  # from the cells' values: v if standardised, or else the coordinates
     kind: str
 
 
@@ -99,7 +98,7 @@ class Coordinates:
         if cells.size:
             free = Cells(self.graph, self.graph.leaves(cells.shape))
             self.graph.connect(cells, sym.floor(free).ids)
-            self.blocks.append(Block(cells, free.ids, free, lambda x: x + 0.5, "count"))
+            self.blocks.append(Block(cells, free.ids, lambda x: x + 0.5, "count"))
 
     def _embed(self, factor: Factor) -> None:
         assert factor.distribution.embed
@@ -118,7 +117,7 @@ class Coordinates:
         missing = ~self.graph.known[factor.x]
         self.graph.connect(factor.x[missing], np.broadcast_to(value.ids, factor.x.shape)[missing])
         self.log_jacobians.append(log_jacobian)
-        self.blocks.append(Block(factor.x, *made[0], inverse, "embedded"))
+        self.blocks.append(Block(factor.x, made[0][0], inverse, "embedded"))
 
     def _elementwise(self, factor: Factor) -> None:
         distribution, x, arguments = (
@@ -146,13 +145,16 @@ class Coordinates:
             if not (here := ~x.known & (has_lower == below) & (has_upper == above)).any():
                 continue
             low, high = lower[here] if below else None, upper[here] if above else None
-            location = precision = None
-            if hints and not hints[1][here].known.all():
+            location = precision = centre = None
+            if hints and hints[1][here].known.all():
+                centre = hints[0][here] if support == [-math.inf, math.inf] else None
+            elif hints:
                 if support == [-math.inf, math.inf]:
                     location, precision = _within(hints[0][here], hints[1][here], low, high)
                 elif (lower[here].value == support[0]).all() and (upper[here].value == support[1]).all():
                     location, precision = hints[0][here], hints[1][here]
-            self._interval(x.ids[here], low, high, *self._fresh((int(here.sum()),), location, precision))
+            coordinates, free = self._fresh((int(here.sum()),), location, precision)
+            self._interval(x.ids[here], low, high, coordinates, free, centre)
 
     def _may_standardise(self, factor: Factor) -> bool:
         return not factor.conditional and not self.centred[factor.x].any()
@@ -174,8 +176,25 @@ class Coordinates:
         return u.ids, free
 
     def _interval(
-        self, cells: Ids, low: Cells | None, high: Cells | None, coordinates: Ids, free: Cells
+        self,
+        cells: Ids,
+        low: Cells | None,
+        high: Cells | None,
+        coordinates: Ids,
+        free: Cells,
+        centre: Cells | None,
     ) -> None:
+        """A fixed prior centre lies at coordinate 0, near which chains start: models rely on that."""
+
+        def unbounded(x: Cells) -> Cells:
+            if low is None:
+                return x if high is None else sym.log(high - x)
+            return sym.log(x - low) if high is None else sym.log(x - low) - sym.log(high - x)
+
+        origin = free.lift(0)
+        if centre is not None and centre.known.any() and not centre.is_literal(0).all():
+            origin = free.lift(np.nan_to_num(unbounded(centre).value, posinf=0, neginf=0))
+        free = free + origin
         value, kind = free, "real"
         if low is not None and high is not None:
             share, width = sym.ilogit(free), high - low
@@ -187,14 +206,8 @@ class Coordinates:
         elif low is not None or high is not None:
             value, kind = high - sym.exp(free) if low is None else low + sym.exp(free), "log"  # type: ignore[operator]
             self.log_jacobians.append(free)
-
-        def inverse(x: Cells) -> Cells:
-            if low is None:
-                return x if high is None else sym.log(high - x)
-            return sym.log(x - low) if high is None else sym.log(x - low) - sym.log(high - x)
-
         self.graph.connect(cells, value.ids)
-        self.blocks.append(Block(cells, coordinates, free, inverse, kind))
+        self.blocks.append(Block(cells, coordinates, lambda x: unbounded(x) - origin, kind))
 
 
 def _within(mean: Cells, precision: Cells, low: Cells | None, high: Cells | None) -> tuple[Cells, Cells]:

@@ -1,6 +1,7 @@
 """Rewrites that recognise what an idiom means: the ones trick with `step`, and mirror images."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,34 +17,43 @@ from dsl.grammar.errors import Span
 
 
 def read_step_constraints(graph: Graph, roles: Roles) -> None:
-    """`1 ~ dbern(step(b - a) * ...)` says a <= b. Where a and b are plain, make that a constraint."""
-    one = graph.literals(1)
-    plain = graph.mask(roles.unknowns(graph)) | graph.known[: graph.size]
+    """`1 ~ dbern(step(b - a) * ...)` says a <= b, and `0 ~ dbern(step(b - a))` says a > b.
+
+    Where a and b are plain, make that a constraint.
+    """
+    unknowns = roles.unknowns(graph)
     for factor in roles.observed:
         if factor.distribution.name not in ("dbern", "dbin"):
             continue
-        pending = Cells(graph, factor.parameters[0])
-        if not (
-            pending.made_by(ops.MULTIPLY) | pending.made_by(ops.LESS_EQUAL) | pending.made_by(ops.LESS)
-        ).any():
+        chance, *trials = factor.arguments(graph)
+        if not any(chance.made_by(op).any() for op in (ops.MULTIPLY, ops.LESS_EQUAL, ops.LESS)):
             continue
-        pending = pending.broadcast_to((len(factor),))[graph.value[factor.x] > 0]
+        chance, successes = chance.broadcast_to((len(factor),)), graph.value[factor.x]
+        failed = successes < (trials[0].value if trials else 1)
+        roles.constraints += _settle(chance[failed], False, unknowns, factor.span)
+        pending = chance[successes > 0]
         while pending.ids.size:
-            for op in (ops.LESS_EQUAL, ops.LESS):
-                tests = pending[pending.made_by(op)]
-                low, high = (tests.operand(side).resolved for side in (0, 1))
-                gap = Cells(graph, low).is_literal(0) & Cells(graph, high).made_by(ops.SUBTRACT)
-                difference = Cells(graph, high[gap])
-                low[gap], high[gap] = difference.operand(1).resolved, difference.operand(0).resolved
-                if (simple := plain[low] & plain[high]).any():
-                    roles.constraints.append(
-                        Constraint(low[simple], high[simple], factor.span, op is ops.LESS)
-                    )
-                    sure = np.unique(tests.resolved[simple])
-                    graph.connect(sure, np.broadcast_to(one, sure.shape))
+            roles.constraints += _settle(pending, True, unknowns, factor.span)
             products = pending[pending.made_by(ops.MULTIPLY)]
             pending = Cells(graph, np.unique([products.operand(side).resolved for side in (0, 1)]))
     roles.follow_links(graph)
+
+
+def _settle(cells: Cells, outcome: bool, unknowns: Ids, span: Span) -> Iterator[Constraint]:
+    """Fix each comparison of plain cells among these at its outcome, and give the constraint it stood for."""
+    graph = cells.graph
+    for op in (ops.LESS_EQUAL, ops.LESS):
+        tests = cells[cells.made_by(op)]
+        low, high = (tests.operand(side).resolved for side in (0, 1))
+        gap = Cells(graph, low).is_literal(0) & Cells(graph, high).made_by(ops.SUBTRACT)
+        difference = Cells(graph, high[gap])
+        low[gap], high[gap] = difference.operand(1).resolved, difference.operand(0).resolved
+        pair = np.stack([low, high])
+        if (simple := (graph.known[pair] | np.isin(pair, unknowns)).all(axis=0)).any():
+            low, high = (low, high) if outcome else (high, low)
+            yield Constraint(low[simple], high[simple], span, strict=(op is ops.LESS) == outcome)
+            sure = np.unique(tests.resolved[simple])
+            graph.connect(sure, np.broadcast_to(graph.literals(float(outcome)), sure.shape))
 
 
 @dataclass
