@@ -15,6 +15,7 @@ from dsl.backend.refit.bridge import bridge, log_mean_exp
 from dsl.backend.refit.observations import Observations, unit_totals
 from dsl.backend.refit.optimum import Maximiser
 from dsl.backend.refit.variants import OpenModel, Recipe, distinct, reweighted
+from dsl.backend.refit.workers import spread
 from dsl.backend.sampling.run import Request, Run, sample_target
 
 Seed = np.random.SeedSequence
@@ -47,7 +48,7 @@ def _in_batches(
     executor: Executor | None,
 ) -> list[Any]:
     batches = [rows[start : start + size] for start in range(0, len(rows), size)]
-    results = (executor.map if executor else map)(job, batches, seed.spawn(len(batches)))
+    results = spread(executor, job, batches, seed.spawn(len(batches)))
     return [np.concatenate(each) for each in zip(*results, strict=True)]
 
 

@@ -10,6 +10,7 @@ from dsl.backend.binding.observable import OBSERVABLES
 from dsl.backend.binding.rows import element_name
 from dsl.backend.graph import ops
 from dsl.backend.graph.cells import Cells, row_keys
+from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Floats, Graph, Ids
 from dsl.backend.posterior.roles import Roles
 from dsl.backend.posterior.target import joined
@@ -34,17 +35,33 @@ def is_hard_constraint(graph: Graph, factor: Factor) -> bool:
     return bool((pending.made_by(ops.LESS) | pending.made_by(ops.LESS_EQUAL)).all())
 
 
+def _only_bounds_parameters(model: BoundModel, roles: Roles, subjects: list[Ids]) -> bool:
+    """Whether ordinary observations inform every unknown that these cells read, and none is in the data."""
+    graph, unknowns = model.graph, model.unknowns
+    read = unknowns[Cone(graph, subjects, [unknowns]).reached[unknowns]]
+    ordinary = [each for each in roles.observed if each.distribution.name not in OBSERVABLES]
+    informed = Cone(graph, [ids for each in ordinary for ids in each.parents]).reached
+    recorded = graph.mask(*(each.x for each in model.factors if name_of(each) in model.data.values))
+    return bool((informed[read] & ~recorded[read]).all())
+
+
 def is_data(model: BoundModel, roles: Roles, factor: Factor) -> bool:
-    """`I(,)` records a censored observation or bounds a parameter. The rule is in docs/evaluation.md."""
+    """`I(,)` and `dinterval` record an observation or bound a parameter: see docs/evaluation.md."""
     graph = model.graph
+    if factor.distribution.name == "dinterval":
+        one_sided = factor.parameters[1].shape[1] == 1 and np.ptp(graph.value[factor.x]) == 0
+        return not (one_sided and _only_bounds_parameters(model, roles, [factor.parameters[0]]))
     if factor.observed:
         return not is_hard_constraint(graph, factor)
     if graph.known[factor.x].any():
         return True
     if not factor.censoring.ends or factor.conditional:
         return False
-    if name_of(factor) in model.data.values or all(each.kind == "T" for each in factor.statement.bounds):
+    if name_of(factor) in model.data.values:
         return factor.distribution.draw is not None
+    if all(each.kind == "T" for each in factor.statement.bounds):  # it has absorbed a dinterval or dround
+        restricted = len(factor.censoring.ends) == 1 and _only_bounds_parameters(model, roles, [factor.x])
+        return factor.distribution.draw is not None and not restricted
     has_children = any(each.statement is factor.statement for each in roles.sampled)
     return not has_children and not graph.literal[joined(factor.censoring.ends)].all()
 

@@ -45,10 +45,11 @@ class Variant:
     reference: Floats  # their values for the data as they were observed
 
 
-def reweighted(observations: Observations) -> Variant:
-    """Each observation's log likelihood is multiplied by a given weight; 0 leaves it out."""
+def reweighted(observations: Observations, units: Ids | None = None) -> Variant:
+    """Each observation's log likelihood is multiplied by a given weight, its own or its unit's."""
     model, roles = replace(observations.model, graph=observations.model.graph.fork()), observations.roles
-    weights = model.graph.leaves((len(observations),))
+    units = np.arange(len(observations)) if units is None else units
+    weights = model.graph.leaves((units.max() + 1,))
     weighted = [
         Factor(
             each.statement,
@@ -58,7 +59,7 @@ def reweighted(observations: Observations) -> Variant:
             (each.x, *each.parents) if each.observed else tuple(each.parents),
             observed=True,
         )
-        for each, own in zip(observations.factors, observations.by_factor(weights), strict=True)
+        for each, own in zip(observations.factors, observations.by_factor(weights[units]), strict=True)
     ]
     observed, censored = (
         [each for each in factors if each not in observations.factors]

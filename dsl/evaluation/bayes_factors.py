@@ -56,6 +56,7 @@ def bayes_factor(
     """
     method = choice("method", method, METHODS)
     if isinstance(b, str) and RELATION.search(b) and "{" not in b:
+        choice("for a hypothesis, method", method, [each for each in METHODS if each != "bic"])
         return _for_hypothesis(as_fit(a, data, seed), b, method, seed)
     subjects = [
         each if isinstance(each, Fit | Evidence) and data is None else as_model(each, data) for each in (a, b)

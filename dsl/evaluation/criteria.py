@@ -10,7 +10,8 @@ from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.program import Program
 from dsl.backend.graph.store import Floats
 from dsl.backend.refit.bridge import log_mean_exp
-from dsl.backend.refit.observations import Observations, unit_totals
+from dsl.backend.refit.observations import Observations
+from dsl.backend.refit.pointwise import held_out
 from dsl.backend.sampling.diagnostics import mean_ess
 from dsl.evaluation.arguments import as_fit, choice, doubt, observations_of, title
 from dsl.evaluation.units import Units
@@ -50,7 +51,7 @@ class Dic:
 
 
 def log_likelihood(fit: Fit) -> dict[str, Floats]:
-    """Each observation's log likelihood as (chain, draw), by the name of its (first) element."""
+    """Each observation's log likelihood given all the unknowns, as (chain, draw), by name."""
     observations = observations_of(fit.model)
     return dict(zip(observations.names, np.moveaxis(_pointwise(fit, observations), -1, 0), strict=True))
 
@@ -64,7 +65,13 @@ def _by_unit(fit: Fit, by: Any) -> tuple[Floats, list[str]]:
     units = Units(observations, by)
     if min(fit.shape[0] * fit.shape[1] // 25, fit.shape[1]) < 4:
         raise Error("this criterion needs at least 100 draws", hint="Leave `draws` out.")
-    return unit_totals(_pointwise(fit, observations), units.of), units.names
+    values, unsummed = held_out(observations, units.of, fit._draws)
+    if unsummed.size:
+        doubt(
+            f"The criterion for {title(fit.model)} is probably too high: it is conditional on "
+            f"{fit.model.bound.listed(unsummed, 2)}, which cannot be summed out. {INSTEAD}"
+        )
+    return values, units.names
 
 
 def standard_error(pointwise: Floats) -> float:
