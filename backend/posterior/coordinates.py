@@ -7,6 +7,7 @@ precision, and let the data act on it like one normal observation y of precision
 
 which is the non-centred form at w = 0, the centred form as w grows, and free of funnels in between.
 Warm-up estimates w and y for each element. They are inputs of the program, so that needs no recompiling.
+Where the observations share an unknown precision, w is a multiple of it.
 """
 
 import math
@@ -23,6 +24,7 @@ from dsl.backend.graph.cells import Cells, broadcast
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.layout import ragged_ranges
 from dsl.backend.graph.store import Graph, Ids, Mask, Shape
+from dsl.backend.posterior.noise import noise_of
 from dsl.backend.posterior.order import EITHER, HIGH, LOW, Order
 from dsl.backend.posterior.roles import Roles
 
@@ -46,6 +48,7 @@ class Standardised:
     free: list[Ids] = field(default_factory=list)
     location: list[Ids] = field(default_factory=list)
     precision: list[Ids] = field(default_factory=list)
+    noise: list[Ids] = field(default_factory=list)  # the unit of the next two
     weight: list[Ids] = field(default_factory=list)  # w
     pull: list[Ids] = field(default_factory=list)  # w y
 
@@ -54,9 +57,10 @@ class Coordinates:
     """Links every sampled unknown that is not summed out to an expression of new leaves."""
 
     def __init__(
-        self, graph: Graph, roles: Roles, order: Order, keeper: Ids, summed: Mask, centred: Mask
+        self, graph: Graph, roles: Roles, order: Order, keeper: Ids, summed: Mask, centred: Mask, noise: Ids
     ) -> None:
         self.graph, self.order, self.summed, self.centred = graph, order, summed, centred
+        self.noise = noise
         self.blocks: list[Block] = []
         self.standardised = Standardised()
         self.log_jacobians: list[Cells] = []
@@ -153,24 +157,26 @@ class Coordinates:
                     location, precision = _within(hints[0][here], hints[1][here], low, high)
                 elif (lower[here].value == support[0]).all() and (upper[here].value == support[1]).all():
                     location, precision = hints[0][here], hints[1][here]
-            coordinates, free = self._fresh((int(here.sum()),), location, precision)
+            coordinates, free = self._fresh(
+                (int(here.sum()),), location, precision, Cells(self.graph, self.noise[x.ids[here]])
+            )
             self._interval(x.ids[here], low, high, coordinates, free, centre)
 
     def _may_standardise(self, factor: Factor) -> bool:
         return not factor.conditional and not self.centred[factor.x].any()
 
-    def _fresh(self, shape: Shape, location: Any, precision: Any) -> tuple[Ids, Cells]:
+    def _fresh(self, shape: Shape, location: Any, precision: Any, noise: Any = 1) -> tuple[Ids, Cells]:
         graph, record = self.graph, self.standardised
         u = Cells(graph, graph.leaves(shape))
         if precision is None or u.lift(precision).known.all():
             return u.ids, u
-        location, precision = u.lift(location), u.lift(precision)
+        location, precision, noise = map(u.lift, (location, precision, noise))
         weight, pull = (Cells(graph, graph.leaves(shape)) for _ in range(2))
-        spread = sym.sqrt(total := precision + weight)
-        free = (precision * location + pull + u * spread) / total
+        spread = sym.sqrt(total := precision + noise * weight)
+        free = (precision * location + noise * pull + u * spread) / total
         self.log_jacobians.append(-0.5 * sym.log(total))
         for ids, cells in zip(
-            vars(record).values(), (u, free, location, precision, weight, pull), strict=True
+            vars(record).values(), (u, free, location, precision, noise, weight, pull), strict=True
         ):
             ids.append(cells.broadcast_to(shape).ids.ravel())
         return u.ids, free
@@ -244,9 +250,14 @@ def reparameterise(
     may_high = free[order.high] & ~tainted[order.low] & np.isin(order.keeper, (HIGH, EITHER))
     may_low = free[order.low] & ~tainted[order.high] & np.isin(order.keeper, (LOW, EITHER))
     centred = centred | _long_chains(graph, roles)
+    noise = noise_of(
+        graph,
+        roles,
+        graph.mask(np.flatnonzero(summed | centred), order.low, order.high) & ~graph.known[: graph.size],
+    )
     while True:
         keeper = np.where(may_high, HIGH, np.where(may_low, LOW, 0))
-        coordinates = Coordinates(graph.fork(), roles, order, keeper, summed, centred)
+        coordinates = Coordinates(graph.fork(), roles, order, keeper, summed, centred, noise)
         fork = coordinates.graph
         if not (order.keeper == EITHER).any() or not (
             cycles := Cone(fork, [order.low, order.high], [np.flatnonzero(summed)]).cycles()

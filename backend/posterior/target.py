@@ -157,11 +157,11 @@ class Target:
 
     @cached_property
     def priors(self) -> Program:
-        """Each standardised coordinate's value, prior location and prior precision."""
+        """Each standardised coordinate's value, prior location and precision, and unit of weight."""
         record = self.coordinates.standardised
         return Program(
             self.graph,
-            [joined(each) for each in (record.free, record.location, record.precision)],
+            [joined(each) for each in (record.free, record.location, record.precision, record.noise)],
             self.inputs,
         )
 

@@ -133,17 +133,12 @@ def no_start(target: Target, settings: Floats, point: Floats) -> NoStart:
 def position_from(target: Target, settings: Floats, values: Floats, point: Floats) -> Floats:
     """The position at which the unknowns have these values, by cell. Where one is NaN, `point` stands."""
     program, point = target.inverse(values), point.copy()
-    places, count = (
-        target.place[joined([each.coordinates for each in target.coordinates.blocks])],
-        len(target.standardised),
-    )
+    places = target.place[joined([each.coordinates for each in target.coordinates.blocks])]
     for _ in range(MOST_INVERSIONS):  # each pass settles one more level of the hierarchy
         wanted = np.empty(len(point))
         wanted[places] = target.evaluate(program, point[None], settings)[0][0]
-        _, location, precision = (each[0] for each in target.evaluate(target.priors, point[None], settings))
-        wanted[target.standardised] = standardise(
-            wanted[target.standardised], location, precision, settings[:count], settings[count : 2 * count]
-        )
+        priors = [each[0] for each in target.evaluate(target.priors, point[None], settings)[1:]]
+        wanted[target.standardised] = standardise(wanted[target.standardised], priors, settings)
         wanted = np.where(np.isfinite(wanted), wanted, point)
         if np.allclose(wanted, point, rtol=1e-12, atol=1e-12):
             break
@@ -151,6 +146,8 @@ def position_from(target: Target, settings: Floats, values: Floats, point: Float
     return point
 
 
-def standardise(free: Floats, location: Floats, precision: Floats, weight: Floats, pull: Floats) -> Floats:
+def standardise(free: Floats, priors: list[Floats], settings: Floats) -> Floats:
+    (location, precision, noise), count = priors, free.shape[-1]
+    weight, pull = noise * settings[:count], noise * settings[count : 2 * count]
     with np.errstate(all="ignore"):
         return (precision * (free - location) + weight * free - pull) / np.sqrt(precision + weight)

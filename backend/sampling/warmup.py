@@ -1,5 +1,6 @@
 """Adapt the centring, the metric, the trajectory length and the step size, from all chains together."""
 
+import math
 from collections.abc import Callable
 from itertools import cycle
 from typing import NamedTuple
@@ -147,19 +148,15 @@ def _recentre(
     Returns the draws in the new coordinates, with their gradients there.
     """
     target, settings = runner.target, chains[0].tuned.settings
-    places, count, draws = (
-        target.standardised,
-        len(target.standardised),
-        positions.shape[0] * positions.shape[1],
-    )
+    places, count, draws = target.standardised, len(target.standardised), math.prod(positions.shape[:2])
     points = np.vstack([positions.reshape(draws, -1), *(chain.position for chain in chains)])
-    free, location, precision = target.evaluate(target.priors, points, settings)
-    slope = np.zeros((draws, runner.size))
-    slope[:, : runner.smooth] = gradients.reshape(draws, -1)
+    free, *priors = target.evaluate(target.priors, points, settings)
+    v, location, prior, noise = (each[:draws] for each in (free, *priors))
+    slope = gradients.reshape(draws, -1)[:, np.minimum(places, runner.smooth - 1)]
     with np.errstate(all="ignore"):
-        v, prior = free[:draws], precision[:draws]
-        pressure = slope[:, places] * np.sqrt(prior + settings[:count]) + prior * (v - location[:draws])
-        trust = 1 / (prior + settings[:count])  # the pressure is noisier where the prior is tighter
+        total = prior + noise * settings[:count]
+        pressure = (slope * np.sqrt(total) + prior * (v - location)) / noise
+        trust = noise * noise / total  # the pressure is noisier where the prior is tighter
         trust /= trust.sum(axis=0)
         middle = (trust * v).sum(axis=0)
         leverage = trust * (v - middle)
@@ -169,7 +166,7 @@ def _recentre(
     settings = np.append(
         np.where(usable, np.append(weight, pull), settings[: 2 * count]), settings[2 * count :]
     )
-    points[:, places] = standardise(free, location, precision, settings[:count], settings[count : 2 * count])
+    points[:, places] = standardise(free, priors, settings)
     retune(chains, settings=settings)
     for chain, point in zip(chains, points[draws:], strict=True):
         chain.position = point
