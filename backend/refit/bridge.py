@@ -90,7 +90,7 @@ def _fold(
     if not np.isfinite(proposed).any():
         raise Error(
             "bridge sampling failed: none of its proposals has a positive density",
-            hint="The posterior is hemmed in by walls or discrete unknowns. Try dsl.loo or dsl.cross_validate.",
+            hint="Walls or discrete unknowns hem the posterior in. Try dsl.loo or dsl.cross_validate.",
         )
     odds = math.log(len(proposed) / _effective(sampled, draws.shape[:2]))
     estimate = float(np.median(sampled))

@@ -112,7 +112,8 @@ def require_bounded(maximiser: Maximiser, model: OpenModel) -> None:
         factor = model.model.factor_of(int(block.cells.flat[0]))
         if block.kind != "logit" and factor.distribution.name not in ("ddirch", "ddirich"):
             raise Error(
-                f"{model.model.listed(block.cells.ravel())} has no bounded range, so the complexity may be infinite",
+                f"{model.model.listed(block.cells.ravel())} has no bounded range, "
+                "so the complexity may be infinite",
                 factor.span,
                 "Bound it on both sides, with dunif or T(,): the complexity grows with that range.",
             )
@@ -165,13 +166,13 @@ def monte_carlo(model: OpenModel, maximiser: Maximiser, draws: int, rng: np.rand
     if shares @ own > LONELY_SHARE:
         raise Error(
             "the model can tell too many distributions apart for Monte Carlo to cover them",
-            hint="Use method='fia', or evaluate independent parts, such as people, one at a time and add the logs.",
+            hint="Use method='fia', or evaluate independent parts, such as people, apart and add the logs.",
         )
     return Complexity(log, float(weights.std() / math.sqrt(len(weights))), found.converged)
 
 
 def fisher(model: OpenModel, maximiser: Maximiser, draws: int, rng: np.random.Generator) -> Complexity:
-    """Rissanen's (1996) approximation: the integral of sqrt(det(I / 2 pi)), with I the covariance of the score."""
+    """Rissanen's (1996) approximation: the integral of sqrt(det(I / 2 pi)); I is the score's covariance."""
     size, logs = maximiser.size, []
     replicates = max(draws // 4, 20 * size)
     # The root determinant of a sample covariance is too small by this known factor, for normal scores.

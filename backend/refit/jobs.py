@@ -41,14 +41,16 @@ class Losses(NamedTuple):
 
 
 def _in_batches(
-    job: Callable[[Floats, Seed], tuple[Any, ...]],
+    job: Callable[[Recipe, Floats, Seed], tuple[Any, ...]],
+    observations: Observations,
     rows: Floats,
     size: int,
     seed: Seed,
     executor: Executor | None,
 ) -> list[Any]:
     batches = [rows[start : start + size] for start in range(0, len(rows), size)]
-    results = spread(executor, job, batches, seed.spawn(len(batches)))
+    recipe = Recipe.of(observations.model)
+    results = spread(executor, recipe.program, partial(job, recipe), batches, seed.spawn(len(batches)))
     return [np.concatenate(each) for each in zip(*results, strict=True)]
 
 
@@ -57,8 +59,7 @@ def maximised_likelihoods(
 ) -> tuple[Floats, Mask]:
     """The greatest log likelihood of each data set, and whether its search converged."""
     rows, places = distinct(data_sets, model.kinds)
-    job = partial(_maximise, Recipe.of(model.closed.model))
-    values, converged = _in_batches(job, rows, OPTIMISED_BATCH, seed, executor)
+    values, converged = _in_batches(_maximise, model.closed, rows, OPTIMISED_BATCH, seed, executor)
     return values[places], converged[places]
 
 
@@ -72,19 +73,14 @@ def log_evidences(
 ) -> tuple[Floats, Floats, Mask]:
     """Under each set of weights: the log integral of prior times likelihood, its error, and convergence."""
     rows, places = distinct(weights, observations.kinds(with_values=True))
-    job = partial(_integrate, Recipe.of(observations.model))
-    logs, errors, converged = _in_batches(job, rows, SAMPLED_BATCH, seed, executor)
+    logs, errors, converged = _in_batches(_integrate, observations, rows, SAMPLED_BATCH, seed, executor)
     return logs[places], errors[places], converged[places]
 
 
 def _integrate(recipe: Recipe, rows: Floats, seed: Seed) -> tuple[Any, ...]:
     rng = np.random.default_rng(seed)
-    return tuple(
-        zip(
-            *((*bridge(run, rng), run.converged) for run in _runs(recipe.observations(), rows, rng)),
-            strict=True,
-        )
-    )
+    results = [(*bridge(run, rng), run.converged) for run in _runs(recipe.observations(), rows, rng)]
+    return tuple(zip(*results, strict=True))
 
 
 def _runs(observations: Observations, rows: Floats, rng: np.random.Generator) -> Iterator[Run]:
@@ -99,8 +95,8 @@ def predictive_losses(
     """Fit under each set of weights, and score every unit."""
     rows, places = distinct(weights, observations.kinds(with_values=True))
     size = SAMPLED_BATCH if scoring.estimate == "bayes" else OPTIMISED_BATCH
-    job = partial(_score, Recipe.of(observations.model), scoring)
-    losses, effective, converged = _in_batches(job, rows, size, seed, executor)
+    job = partial(_score, scoring)
+    losses, effective, converged = _in_batches(job, observations, rows, size, seed, executor)
     return Losses(losses, effective, converged, places)
 
 
@@ -157,7 +153,7 @@ class _Scorer:
         return -means, effective if draws.shape[1] > 1 else np.full(means.shape, np.inf)
 
 
-def _score(recipe: Recipe, scoring: Scoring, rows: Floats, seed: Seed) -> tuple[Any, ...]:
+def _score(scoring: Scoring, recipe: Recipe, rows: Floats, seed: Seed) -> tuple[Any, ...]:
     observations = recipe.observations()
     scorer = _Scorer(observations, scoring, seed.spawn(1)[0])
     parts = [

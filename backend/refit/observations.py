@@ -182,7 +182,7 @@ class Observations:
             )
 
     def kinds(self, with_values: bool) -> Ids:
-        """A number shared by the observations that have the same distribution, and if asked the same value."""
+        """A number shared by the observations with the same distribution, and if asked the same value."""
         graph, keys = self.model.graph, []
         for number, factor in enumerate(self.factors):
             cells = [*factor.parents, *([factor.x] if with_values and factor.observed else [])]

@@ -66,7 +66,8 @@ def _switched(factor: Factor, switch: Ids) -> Factor:
 class Maximiser:
     """The continuous unknowns range over their priors' support. The discrete ones are summed out."""
 
-    def __init__(self, variant: Variant) -> None:
+    def __init__(self, variant: Variant, window: int = 0) -> None:
+        """A window also sums out counts that have no upper limit. The caller must check its width."""
         model, roles = replace(variant.model, graph=variant.model.graph.fork()), variant.roles
         graph, continuous = model.graph, roles.unknowns(model.graph, discrete=False)
         latent = [each for each in roles.sampled if each.distribution.discrete]
@@ -82,7 +83,7 @@ class Maximiser:
                 (Cells(graph, switch).times(Cells(graph, ids)).ids, at) for ids, at in roles.potentials
             ],
         )
-        self.target = target = Target(model, roles, False, window=0, given=np.append(variant.given, switch))
+        self.target = target = Target(model, roles, False, window, given=np.append(variant.given, switch))
         self.reference, self.size = variant.reference, len(target.position)
         if self.size > MOST_PARAMETERS:
             raise Error(

@@ -43,7 +43,7 @@ def held_out(observations: Observations, units: Ids, draws: Draws) -> tuple[Floa
             sums = _Sums(observations, units, draws, np.setdiff1d(discrete, common))
     if sums.work * LEAST_DRAWS > MOST_WORK:
         raise Error(
-            f"too many observations are linked through {observations.model.listed(read, 2)} to leave each out",
+            f"{observations.model.listed(read, 2)} link too many observations to leave each out",
             hint="Leave out larger units with `by`, or use dsl.cross_validate.",
         )
     if sums.work:

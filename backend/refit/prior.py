@@ -26,6 +26,12 @@ WANTED_ERROR, TOLERATED_ERROR = 0.002, 0.01
 MOST_CHAIN_DRAWS = 5000
 
 
+def is_improper(factor: Factor) -> bool:
+    own = factor.distribution
+    boxed = own.name == "dflat" and len(factor.censoring.ends) == 2
+    return not (factor.observed or own.draw is not None or boxed or own.name in REGISTERED)
+
+
 class Prior:
     """`fixed` has the cells of parameters that were set to a value, which are not data for that."""
 
@@ -58,13 +64,11 @@ class Prior:
                 "the prior that these mutually conditional nodes define is not normalised", span, hint
             )
         for each in self.model.factors:
-            boxed = each.distribution.name == "dflat" and len(each.censoring.ends) == 2
-            proper = each.distribution.draw is not None or boxed or each.distribution.name in REGISTERED
-            if not each.observed and not proper:
+            if is_improper(each):
                 raise Error(f"{name_of(each)} has an improper prior", each.span, hint)
 
     def _log_masses(self, factors: Sequence[Factor]) -> list[Ids]:
-        """Of the bounded rows that count in the posterior's density. With fixed parents, unused ones do not."""
+        """Of the bounded rows in the posterior's density, which lacks unused ones with fixed parents."""
         graph, terms = self.model.graph, []
         sampled = graph.mask(self.sampled)
         for factor in factors:

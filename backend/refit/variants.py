@@ -100,7 +100,8 @@ def refuse_derived_data(observations: Observations) -> None:
     for statement in values_read(program.data, outcomes):
         if isinstance(statement, ir.Deterministic | ir.Stochastic):
             raise Error(
-                f"{statement.target.name} is computed from the outcomes in the data block, so it cannot follow them",
+                f"{statement.target.name} is computed from the outcomes in the data block, "
+                "so it cannot follow them",
                 statement.span,
                 "Move it into the model; or supply it as data, if it is part of the design.",
             )

@@ -139,7 +139,8 @@ def _parse(text: str) -> list[tuple[str | float, str, str | float]]:
         if len(sides) < 2 or not nodes or not all(map(NODE.fullmatch, nodes)):
             raise Error(
                 f"{chain.strip()!r} is not a hypothesis",
-                hint="Relate nodes and numbers, as in 'delta = 0' or '0 < p[1] < p[2]'. Name any formula in the model.",
+                hint="Relate nodes and numbers, as in 'delta = 0' or '0 < p[1] < p[2]'. "
+                "Name any formula in the model.",
             )
     return relations
 

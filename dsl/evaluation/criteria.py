@@ -126,7 +126,8 @@ def waic(fit: Any, data: Any = None, *, by: Any = None, seed: int | None = None)
     p = values.var(axis=0, ddof=1)
     if (bad := p > WORRYING_VARIANCE).any():
         doubt(
-            f"WAIC of {title(fit.model)} is unreliable for {listed(names, bad)}, whose log likelihood varies too much. Try dsl.loo."
+            f"WAIC of {title(fit.model)} is unreliable for {listed(names, bad)}, "
+            "whose log likelihood varies too much. Try dsl.loo."
         )
     return _accuracy("WAIC", names, elpd=log_mean_exp(values) - p, p=p)
 
@@ -154,6 +155,7 @@ def dic(fit: Any, data: Any = None, *, penalty: str | None = None, seed: int | N
     error = float(np.nan_to_num(terms.std() / np.sqrt(mean_ess(terms[..., None])[0])))
     if (p := float(terms.mean()) - mean) < -error - 1e-9:
         doubt(
-            f"DIC's pD is negative ({p:.1f}): the posterior means fit badly. Use penalty='variance', or dsl.loo."
+            f"DIC's pD is negative ({p:.1f}): the posterior means fit badly. "
+            "Use penalty='variance', or dsl.loo."
         )
     return Dic(mean + p, error, p, mean, penalty)

@@ -9,16 +9,19 @@ import numpy as np
 from dsl.backend.draws import Draws
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Floats, Ids, Mask
-from dsl.backend.posterior.target import joined
+from dsl.backend.posterior.summing import MOST_STATES
+from dsl.backend.posterior.target import FIRST_WINDOW, joined
 from dsl.backend.refit.observations import name_of
-from dsl.backend.refit.optimum import Maximiser, hierarchical
+from dsl.backend.refit.optimum import Maxima, Maximiser, hierarchical
 from dsl.backend.refit.variants import Variant
+from dsl.backend.sampling.run import WindowTooNarrow, check_window
 from dsl.evaluation.arguments import as_model, doubt, observations_of, seeds_of, title, uncut, whole
 from dsl.fit import select
 from dsl.grammar.errors import Error
 from dsl.model import Model
 
-STARTS = 24
+STARTS, CHECKED_DRAWS = 24, 500
+NOTHING_GIVEN = np.empty((1, 0))
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,8 @@ class Estimate:
 def refuse_hierarchy(model: Model, subject: str) -> None:
     for factor in hierarchical(model.bound.graph, model.roles):
         raise Error(
-            f"{subject} has no place for a hierarchy, and the prior of {name_of(factor)} has unknown parameters",
+            f"{subject} has no place for a hierarchy, "
+            f"and the prior of {name_of(factor)} has unknown parameters",
             factor.span,
             "The evidence, loo, and estimate='bayes' all take the hierarchy into account.",
         )
@@ -84,15 +88,16 @@ def refuse_hierarchy(model: Model, subject: str) -> None:
 def doubt_hierarchy(model: Model) -> None:
     if names := dict.fromkeys(map(name_of, hierarchical(model.bound.graph, model.roles))):
         doubt(
-            f"The likelihood of {title(model)} is maximised over {', '.join(names)} freely: it knows no hierarchy."
+            f"The likelihood of {title(model)} is maximised over {', '.join(names)} freely: "
+            "it knows no hierarchy."
         )
 
 
 def doubt_searches(model: Model, converged: Mask) -> None:
     if not converged.all():
         doubt(
-            f"{(~converged).sum():,} of {converged.size:,} searches for the maximum of {title(model)} did not "
-            "converge. It may be infinite, or lie against a wall that the data set."
+            f"{(~converged).sum():,} of {converged.size:,} searches for the maximum of {title(model)} "
+            "did not converge. It may be infinite, or lie against a wall that the data set."
         )
 
 
@@ -112,15 +117,29 @@ def posterior_mode(
     return _estimate(as_model(model, data), True, starts, seeds_of(seed, model))
 
 
+def _search(
+    model: Model, with_prior: bool, starts: int, rng: np.random.Generator
+) -> tuple[Maximiser, Maxima]:
+    """Counts with no upper limit are summed over ever wider windows, as they are in sampling."""
+    variant, window = Variant(model.bound, model.roles, joined([]), NOTHING_GIVEN[0]), FIRST_WINDOW
+    while True:
+        maximiser = Maximiser(variant, window)
+        found = maximiser.maximise(NOTHING_GIVEN, with_prior, starts, rng)
+        try:
+            check_window(maximiser.target, found.positions.repeat(CHECKED_DRAWS, 0), found.settings, rng)
+            return maximiser, found
+        except WindowTooNarrow:
+            window = 4 * window if 4 * window <= MOST_STATES else 0
+
+
 def _estimate(model: Model, with_prior: bool, starts: int, seed: np.random.SeedSequence) -> Estimate:
-    bound, given = uncut(model).bound, np.empty((1, 0))
+    bound = uncut(model).bound
     observations_of(model)  # refuses a model without a likelihood
-    maximiser = Maximiser(Variant(bound, model.roles, joined([]), given[0]))
-    found = maximiser.maximise(given, with_prior, whole("starts", starts, 1), np.random.default_rng(seed))
+    maximiser, found = _search(model, with_prior, whole("starts", starts, 1), np.random.default_rng(seed))
     doubt_searches(model, found.converged)
     target, value = maximiser.target, found.values[0]
     if with_prior and maximiser.size:
-        value = maximiser.log_likelihood(found.positions, given)[0][0]
+        value = maximiser.log_likelihood(found.positions, NOTHING_GIVEN)[0][0]
     cells = target.kept if with_prior else np.sort(maximiser.parameters)
     values: Floats = np.full((1, bound.graph.size), np.nan)
     values[:, cells] = target.values(found.positions, found.settings)[0][:, np.isin(target.kept, cells)]

@@ -8,6 +8,7 @@ import numpy as np
 
 from dsl.backend.graph.store import Ids
 from dsl.backend.refit.bridge import Integral, bridge
+from dsl.backend.refit.mirror_modes import refuse_missed_modes
 from dsl.backend.refit.prior import Prior
 from dsl.backend.sampling.run import Run
 from dsl.evaluation.arguments import as_fit, as_model, choice, doubt, inspect, seeds_of, title, uncut
@@ -54,7 +55,7 @@ def integrate(subject: Fit | Model, method: str, seed: int | None, fixed: Ids | 
     (run,), (first, second) = fit._runs, seeds_of(seed, fit).spawn(2)
     if not fit.converged:
         doubt(f"The chains of {title(model)} have not converged, so its evidence may be wrong.")
-    _refuse_hidden_modes(run)
+    refuse_missed_modes(run)
     joint = _joint(run, method, np.random.default_rng(first))
     mass = prior.log_mass(second, inspect)
     if not math.isfinite(mass.log):
@@ -77,19 +78,3 @@ def _joint(run: Run, method: str, rng: np.random.Generator) -> Integral:
     from dsl.backend.refit.smc import tempered_smc
 
     return tempered_smc(run, rng)
-
-
-def _refuse_hidden_modes(run: Run) -> None:
-    """Convergence ignores mirror modes, but each of them holds its share of the evidence."""
-    target = run.target
-    if target.mirrors.hidden:
-        columns = np.isin(target.kept, np.concatenate(target.mirrors.hidden))
-        values, images = target.values(run.flat_positions, run.settings)
-        mirrored = (values != images)[:, columns].reshape(*run.positions.shape[:2], -1)
-        if (stuck := (mirrored.all(axis=1) | ~mirrored.any(axis=1)).any(axis=0)).any():
-            cells = target.kept[columns][stuck]
-            raise Error(
-                f"abs or sort hides mirror modes of {target.model.listed(cells)}, and the chains miss some",
-                target.model.factor_of(cells[0]).span,
-                "For the evidence, write the prior with T(0,) or `constrain` instead.",
-            )

@@ -84,7 +84,8 @@ class Mimicry:
     def __repr__(self) -> str:
         return (
             f"Mimicry with {len(self.differences[0]):,} data sets from each model\n"
-            f"Difference in fit {self.observed:.4f}, criterion {self.criterion:.4f}: choose {self.preferred}\n"
+            f"Difference in fit {self.observed:.4f}, criterion {self.criterion:.4f}: "
+            f"choose {self.preferred}\n"
             f"{self.confusion.round(3)}"
         )
 

@@ -109,6 +109,7 @@ def _prefix_evidences(
     """The log integral after so many steps, and its error, as (orders, lengths)."""
     validator.check_size(len(times) * len(lengths))
     weights = (times[:, None, validator.units.of] < lengths[:, None]).reshape(-1, len(validator.observations))
+    validator.refuse_improper(weights)
     logs, errors, converged = log_evidences(validator.observations, weights, seed, validator.executor)
     validator.doubt_chains(converged)
     return logs.reshape(len(times), -1), errors.reshape(len(times), -1)
@@ -135,5 +136,5 @@ def _refuse_foresight(validator: Validator, times: Ids) -> None:
             raise Error(
                 "in this order, some outcome would be predicted from a later one",
                 readers[0].span,
-                "Where outcomes depend on earlier ones, leave `orders` out, and let the subscripts follow time.",
+                "With lagged outcomes, leave `orders` out, and let the subscripts follow time.",
             )

@@ -4,13 +4,18 @@ from concurrent.futures import Executor
 
 import numpy as np
 
+from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Floats, Mask
+from dsl.backend.posterior.target import joined
 from dsl.backend.refit.jobs import Scoring, predictive_losses
+from dsl.backend.refit.prior import is_improper
+from dsl.backend.refit.workers import check_executor
 from dsl.evaluation.arguments import choice, doubt, observations_of, title, uncut
 from dsl.evaluation.criteria import listed
 from dsl.evaluation.estimates import doubt_searches, refuse_hierarchy
 from dsl.evaluation.units import Units
-from dsl.grammar.limits import STORED_VALUES
+from dsl.grammar.errors import Error
+from dsl.grammar.limits import ELEMENTS, STORED_VALUES
 from dsl.model import Model
 
 LEAST_EFFECTIVE_DRAWS = 10
@@ -19,6 +24,7 @@ LEAST_EFFECTIVE_DRAWS = 10
 class Validator:
     def __init__(self, model: Model, by: object, estimate: str, loss: str, executor: Executor | None) -> None:
         self.model, self.observations, self.executor = uncut(model), observations_of(model), executor
+        check_executor(executor)
         self.units = Units(self.observations, by)
         estimate, loss = (
             choice("estimate", estimate, ("bayes", "ml", "map")),
@@ -33,9 +39,10 @@ class Validator:
 
     def losses(self, training: Floats, tested: Mask, seed: np.random.SeedSequence) -> Floats:
         """All three are (splits, units). The loss is zero where a unit is not tested."""
-        found = predictive_losses(
-            self.observations, training[:, self.units.of], self.scoring, seed, self.executor
-        )
+        weights = training[:, self.units.of]
+        if self.scoring.estimate == "bayes":
+            self.refuse_improper(weights)
+        found = predictive_losses(self.observations, weights, self.scoring, seed, self.executor)
         if self.scoring.estimate == "bayes":
             self.doubt_chains(found.converged)
         else:
@@ -47,6 +54,21 @@ class Validator:
                 f"{listed(self.units.names, thin)}: hardly any draws predict it. Score smaller units."
             )
         return losses
+
+    def refuse_improper(self, weights: Floats) -> None:
+        """A node with an improper prior has no posterior in a refit that leaves out all its data."""
+        bound, cells = self.model.bound, self.observations.log_likelihoods
+        flat = joined([each.x for each in self.model.roles.sampled if is_improper(each)])
+        if flat.size and (pairs := Cone(bound.graph, [cells]).influence(flat, ELEMENTS.value)):
+            from scipy.sparse import csr_array
+
+            reads = csr_array((np.ones(len(pairs[0])), pairs), (bound.graph.size, len(flat)))[cells]
+            if (bare := flat[(weights @ reads == 0).any(axis=0)]).size:
+                raise Error(
+                    f"{bound.listed(bare)} would be left with an improper prior and no data",
+                    bound.factor_of(int(bare[0])).span,
+                    "Give it a proper prior, or leave out smaller units.",
+                )
 
     def doubt_chains(self, converged: Mask) -> None:
         if not converged.all():

@@ -59,7 +59,8 @@ def labels_of(observations: Observations, by: Any) -> np.ndarray:
         axes = list(range(array.ndim)) if array.ndim > 1 and array.shape == shape[: array.ndim] else axes[:2]
         if len(axes) != array.ndim or not axes:
             raise Error(
-                f"labels of size {array.shape} do not go with exactly one set of subscripts of {name}, of size {shape}",
+                f"labels of size {array.shape} do not go with exactly one set of subscripts "
+                f"of {name}, of size {shape}",
                 factor.span,
                 f"Give one label for each element of {name}.",
             )

@@ -13,14 +13,15 @@ import numpy as np
 from dsl.backend.binding.rows import element_name
 from dsl.backend.graph.store import Floats, Mask
 from dsl.backend.refit.workers import spread
-from dsl.fit import select
+from dsl.backend.sampling.run import Request
+from dsl.backend.stages import sample_posterior
+from dsl.fit import Fit, select
 from dsl.grammar import ir
 from dsl.grammar.data import DataFile
 from dsl.grammar.errors import Error
 from dsl.inputs import read_model
 from dsl.model import Model, compile
 from dsl.priors.simulation import Simulation, simulate, whole_number
-from dsl.sampling import sample_as_a_step
 from dsl.verdict import SamplingWarning
 
 if TYPE_CHECKING:
@@ -146,7 +147,7 @@ def _refit_all(
     truths = {name: np.where(mask, simulation[name][0, chosen], np.nan) for name, mask in followed.items()}
     jobs = [{name: values[each] for name, values in truths.items()} for each in range(repeats)]
     seeds = np.random.default_rng(simulation.seed).integers(2**32, size=repeats).tolist()
-    tables = spread(executor, partial(_refit, program, dialect), datasets, jobs, seeds)
+    tables = spread(executor, program, partial(_refit, program, dialect), datasets, jobs, seeds)
     table = pd.concat(dict(enumerate(tables)), names=["repeat"])
     if failed := int((~table["converged"]).groupby("repeat").any().sum()):
         message = f"{failed} of {repeats} fits did not converge. They are counted, and marked in `table`."
@@ -193,8 +194,10 @@ def _refit(
     """Takes only plain values, so that it can run in another process. Each process compiles once."""
     import pandas as pd
 
-    with warnings.catch_warnings(action="ignore", category=SamplingWarning):
-        fit = sample_as_a_step(Model(program, data, dialect), seed=seed)
+    # Not dsl.sample: silencing its warnings in one thread would silence them in all.
+    model, request = Model(program, data, dialect), Request()
+    sampled, runs = sample_posterior(model.targets, model.roles, request, np.random.SeedSequence(seed))
+    fit = Fit(model, sampled, runs, None, seed, request.timings)
     followed = {name: ~np.isnan(each) for name, each in truths.items()}
     names = [element_name(name, index) for name, mask in followed.items() for index in np.argwhere(mask)]
     truth = np.concatenate([np.asarray(truths[name])[mask] for name, mask in followed.items()])

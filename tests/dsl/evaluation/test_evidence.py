@@ -55,9 +55,10 @@ def test_the_error_is_the_spread_over_seeds():
     assert 0.5 < np.sqrt(np.mean(z**2)) < 1.6
 
 
-@pytest.mark.parametrize("prior", ["dnorm(0, 1) T(0,)", "dnorm(0, 1) I(0,)", "dnorm(0, 1)  constrain mu > 0"])
-def test_every_spelling_of_a_bounded_prior_is_normalised(prior):
-    found = dsl.evidence(NORMAL.format(f"mu ~ {prior}  unused ~ dnorm(0, 1) I(1,)"), {"y": Y}, seed=1)
+@pytest.mark.parametrize("bound", ["T(0,)", "I(0,)", "constrain mu > 0", "one ~ dinterval(mu, 0)"])
+def test_every_spelling_of_a_bounded_prior_is_normalised(bound):
+    model = NORMAL.format(f"mu ~ dnorm(0, 1) {bound}  unused ~ dnorm(0, 1) I(1,)")
+    found = dsl.evidence(model, {"y": Y, "one": 1}, seed=1)
     check(found, normal_evidence(stats.halfnorm.pdf, low=0))
 
 
@@ -66,6 +67,7 @@ def test_every_spelling_of_a_bounded_prior_is_normalised(prior):
     [
         ("constrain p[1] < p[2] < p[3]", {}),
         ("one ~ dbern(step(p[2] - p[1]) * step(p[3] - p[2]))", {"one": 1}),
+        ("for (j in 1:2) { one[j] ~ dinterval(p[j + 1], p[j]) }", {"one": [1, 1]}),
     ],
 )
 def test_the_prior_mass_of_an_order_is_divided_out(order, data):
@@ -136,6 +138,39 @@ def test_a_simplex():
 def test_refusals(model, message):
     with pytest.raises(dsl.Error, match=message):
         dsl.evidence(model, {"y": Y}, seed=1)
+
+
+def test_both_labellings_of_a_mixture_count():
+    model = """model { for (i in 1:6) { z[i] ~ dbern(w)  y[i] ~ dnorm(m[z[i] + 1], 1) }
+        w ~ dunif(0, 1)  m[1] ~ dnorm(0, 0.01)  m[2] ~ dnorm(0, 0.01) }"""
+    y = np.array([-8.5, -7.9, -7.4, -8.1, 8.1, 8.6])
+    groups = [stats.multivariate_normal.logpdf(each, cov=np.eye(len(each)) + 100) for each in (y[:4], y[4:])]
+    check(dsl.evidence(model, {"y": y}, seed=1), sum(groups) + special.betaln(5, 3) + math.log(2))
+    start = {"m": [-8, 8], "w": 0.3}
+    one_mode = dsl.sample(model, {"y": y}, inits=[start] * 4, draws=2000, seed=1, progress=False)
+    assert one_mode.converged
+    with pytest.raises(dsl.Error, match="labels swapped"):
+        dsl.evidence(one_mode)
+
+
+def test_truncated_data():
+    def exact(y):
+        return log_integral(
+            lambda mu: (stats.norm.pdf(y, mu) / stats.norm.sf(-0.5, mu)).prod() * stats.norm.pdf(mu), -8, 8
+        )
+
+    model = NORMAL.format("mu ~ dnorm(0, 1)").replace("(mu, 1)", "(mu, 1) T(-0.5,)")
+    fit = dsl.sample(model, {"y": Y}, seed=1, progress=False)
+    check(dsl.evidence(fit), exact(Y))
+    assert dsl.loo(fit).elpd == pytest.approx(
+        sum(exact(Y) - exact(np.delete(Y, i)) for i in range(5)), abs=0.05
+    )
+    assert dsl.posterior_predictive(fit)["y"].min() >= -0.5
+
+
+def test_a_registered_prior_needs_no_way_to_be_drawn():
+    dsl.register_distribution("dtent", lambda x: -abs(x) - math.log(2))
+    check(dsl.evidence(NORMAL.format("mu ~ dtent()"), {"y": Y}, seed=1), normal_evidence(stats.laplace.pdf))
 
 
 def test_models_of_other_data_are_not_compared(fit):

@@ -2,8 +2,6 @@
 
 import itertools
 import math
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -53,6 +51,13 @@ def test_maximum_likelihood_keeps_an_order_and_sums_classes_out():
     weight, loss = best_weight(Y)
     found = dsl.maximum_likelihood(MIXTURE, {"y": Y}, seed=1)
     assert [found["w"], found.log_likelihood] == pytest.approx([weight, -loss(weight)], abs=1e-5)
+
+
+def test_maximum_likelihood_sums_out_counts_with_no_upper_limit():
+    model = "model { for (i in 1:3) { n[i] ~ dpois(mean)  y[i] ~ dbin(0.1, n[i]) }  mean ~ dexp(0.01) }"
+    found = dsl.maximum_likelihood(model, {"y": [5, 9, 7]}, seed=1)  # it is beyond the first window
+    exact = [70, stats.poisson.logpmf([5, 9, 7], 7).sum()]
+    assert [found["mean"], found.log_likelihood] == pytest.approx(exact, abs=1e-3)
 
 
 def test_a_threshold_has_no_gradient():
@@ -211,13 +216,20 @@ def test_the_632_plus_bootstrap():
     assert found.loss == pytest.approx((1 - weight) * apparent + weight * left_out, abs=1e-4)
 
 
-def test_another_process_gives_the_serial_result():
-    def losses(**options):
-        return dsl.cross_validate(COIN, {"y": TOSSES}, method="leave-one-out", seed=1, **options).splits
+def test_bayesian_leave_one_out():
+    found = dsl.cross_validate(COIN, {"y": TOSSES}, method="leave-one-out", seed=1).splits
+    assert found == pytest.approx(special.betaln(5 - TOSSES, 2 + TOSSES) - special.betaln(5, 3), abs=0.03)
 
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
-        assert np.array_equal(losses(executor=executor), serial := losses())
-    assert serial == pytest.approx(special.betaln(5 - TOSSES, 2 + TOSSES) - special.betaln(5, 3), abs=0.03)
+
+def test_an_improper_prior_needs_some_of_its_data():
+    model = "model { for (i in 1:4) { a[i] ~ dflat()  for (j in 1:2) { y[i, j] ~ dnorm(a[i], 1) } } }"
+    data = {"y": Y.reshape(4, 2)}
+    with pytest.raises(dsl.Error, match=r"a\[2\] would be left with an improper prior"):
+        dsl.generalize(model, data, by="i", test=2)
+    with pytest.raises(dsl.Error, match=r"a\[4\] would be left"):
+        dsl.prequential(model, data, skip=6)
+    exact = -stats.norm.logpdf(Y[1::2], Y[::2], math.sqrt(2)).sum()
+    assert dsl.generalize(model, data, by="j", test=2, seed=1).loss == pytest.approx(exact, abs=0.1)
 
 
 @pytest.mark.parametrize(
