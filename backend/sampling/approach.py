@@ -65,11 +65,8 @@ def scout(
     runner: Runner, settings: Floats, starts: Floats, best: float, rng: np.random.Generator
 ) -> tuple[list[Chain], Floats]:
     """Short runs, each with a diagonal metric of its own, while they rise fast enough to matter."""
-    smooth, log_step, widths = (
-        runner.smooth,
-        -0.25 * np.log(runner.smooth + 1) - 0.5,
-        np.full(runner.size - runner.smooth, 4.0),
-    )
+    smooth, log_step = runner.smooth, -0.25 * np.log(runner.smooth + 1) - 0.5
+    widths = 4 + np.abs(starts[:, smooth:]).max(axis=0)  # between walls, coordinates keep the model's units
     leapfrogs = int(np.clip(LEG_WORK / (LEG * runner.cost), *SCOUT_LEAPFROGS))
     tuned = Tuned(Metric(np.ones(smooth)), widths, settings, SCOUT_LENGTH, SCOUT_ACCEPTANCE, leapfrogs)
     scales = 1 / np.sqrt(1 + np.abs(runner.gradients(starts, tuned)[1]))

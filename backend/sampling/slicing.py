@@ -11,6 +11,7 @@ from dsl.backend.sampling.protocol import Control, SweepArrays
 
 MOST_SHRINKS = 60
 WIDENING = 4.0  # brackets are up to e to this power wider than usual, now and then, to reach other modes
+FAR_SHARE = 0.03  # and in this share of updates, that much wider again
 WHOLE_RANGE = 64  # a count with this few values is drawn from all of them
 
 
@@ -34,13 +35,13 @@ def sweep(
             """The first attempt is at the current point, and sets the slice's level and the bracket."""
             tries, pending, result, level, left, right = state
             uniform = jax.random.uniform(
-                jax.random.fold_in(key, colour * (MOST_SHRINKS + 1) + tries), (3, count)
+                jax.random.fold_in(key, colour * (MOST_SHRINKS + 1) + tries), (3 * count + 1,)
             )
-            first = tries == 0
+            uniform, far, first = uniform[1:].reshape(3, count), uniform[0] < FAR_SHARE, tries == 0
             proposal = jnp.where(pending & ~first, left + uniform[0] * (right - left), result)
             value = jnp.zeros(count + 1).at[owners].add(terms_at(proposal), mode="promise_in_bounds")[:count]
             taken = pending & ~first & (value > level)
-            width = control.widths * jnp.exp(WIDENING * uniform[2] ** 4)
+            width = control.widths * jnp.exp(WIDENING * (uniform[2] ** 4 + far))
             whole = swept.high - swept.low <= WHOLE_RANGE
             new_left = jnp.where(whole, swept.low, jnp.maximum(current - uniform[1] * width, swept.low))
             new_right = jnp.where(

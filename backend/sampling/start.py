@@ -13,6 +13,7 @@ from dsl.grammar.errors import Error
 CANDIDATES = 16
 MOST_REPAIRS, PATIENCE = 1500, 25
 MOST_INVERSIONS = 200
+MOST_CLIMBS = 400
 
 
 class NoStart(Error):
@@ -29,7 +30,7 @@ def find_starts(target: Target, settings: Floats, count: int, rng: np.random.Gen
     if twin := target.unwalled:
         own = first_settings(twin, settings[len(settings) - len(target.given) :])
         values = np.full((count, target.graph.size), np.nan)
-        values[:, twin.kept] = twin.values(find_starts(twin, own, count, rng), own)[0]
+        values[:, twin.kept] = twin.values(_climb(twin, own, find_starts(twin, own, count, rng), rng), own)[0]
         points = (position_from(target, settings, each, np.zeros(len(target.position))) for each in values)
         return np.array([repair(target, settings, each, rng) for each in points])
     each = _affordable(target, CANDIDATES * count) // count + 1
@@ -40,6 +41,24 @@ def find_starts(target: Target, settings: Floats, count: int, rng: np.random.Gen
     for place in np.flatnonzero(faults.ravel()[best]):
         starts[place] = repair(target, settings, starts[place], rng)
     return starts
+
+
+def _climb(target: Target, settings: Floats, points: Floats, rng: np.random.Generator) -> Floats:
+    """A random search uphill. Through a bijection it moves ordered nodes together, as slice updates cannot."""
+    (count, size), rows = points.shape, np.arange(len(points))
+    each, history = _affordable(target, 2 * CANDIDATES * count) // count + 2, []
+    for _ in range(MOST_CLIMBS):
+        shares = float(size) ** -rng.random((count, each, 1)) ** 0.3
+        steps = rng.standard_normal((count, each, size)) * np.exp(rng.uniform(-4, 1, (count, each, 1)))
+        steps *= (rng.random(steps.shape) < 2 * shares) & (np.arange(each) > 0)[:, None]
+        mutants = np.clip(points[:, None] + steps, *target.count_limits)
+        _, faults, values = _score(target, settings, mutants.reshape(-1, size))
+        heights = np.where(faults, -np.inf, values).reshape(count, each)
+        points = mutants[rows, heights.argmax(axis=1)]
+        history.append(heights.max(axis=1))
+        if len(history) > PATIENCE and (history[-1] - history[-PATIENCE] < np.sqrt(size)).all():
+            break
+    return points
 
 
 def _affordable(target: Target, wanted: int) -> int:
