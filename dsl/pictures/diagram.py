@@ -77,7 +77,9 @@ def diagram_of(program: ir.Program, bound: BoundModel | None) -> Diagram:
         if isinstance(relation, ir.Constrain):
             pairs = _ordered_pairs(relation, loops)
             diagram.orders |= {pair: link for pair, link in pairs if diagram.nodes.keys() >= set(pair)}
-    _mark_discrete(diagram.nodes, [each for each, _ in definitions])
+    limits = [end for _, loops in definitions for loop in loops for end in ir.children(loop.values)]
+    counts = {each.name for each in limits if isinstance(each, ir.Variable)}
+    _mark_discrete(diagram.nodes, [each for each, _ in definitions], counts)
     return diagram
 
 
@@ -120,7 +122,8 @@ def _variables(loops: Loops, *roots: ir.Expression) -> Iterator[ir.Variable]:
             continue
         if isinstance(each, ir.Variable) and all(each.name != loop.counter for loop in loops):
             yield each
-        yield from _variables(loops, *ir.children(each))
+        is_repeat = isinstance(each, ir.Call) and each.function == "rep"
+        yield from _variables(loops, *ir.children(each)[: 1 if is_repeat else None])
 
 
 def _loops_over(constant: ir.Variable, loops: Loops) -> Loops:
@@ -168,9 +171,9 @@ def _subscripts(*roots: ir.Expression) -> set[str]:
     return {slot.name for each in arrays for slot in ir.children(each) if isinstance(slot, ir.Variable)}
 
 
-def _mark_discrete(nodes: dict[str, Node], definitions: list[Definition]) -> None:
+def _mark_discrete(nodes: dict[str, Node], definitions: list[Definition], counts: set[str]) -> None:
     """Counts, subscripts, and what whole-number arithmetic makes of them."""
-    whole = _subscripts(*(part for each in definitions for part in ir.parts(each)))
+    whole = counts | _subscripts(*(part for each in definitions for part in ir.parts(each)))
     formulas: dict[str, list[ir.Deterministic]] = {}
     for each in definitions:
         if isinstance(each, ir.Stochastic):

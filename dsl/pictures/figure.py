@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
 BLUE, ORANGE, GREY = COLOURS[0], COLOURS[1], "#666666"
 STEPS = (1, 2, 5, 10)  # between ticks
-SMALL, SCREEN_DPI, LEAST_WIDTH = 9, 110, 4.6
+SMALL, SCREEN_DPI, LEAST_WIDTH, LEAST_HEIGHT = 9, 110, 5.6, 2.9
 
 
 class Figure(matplotlib.figure.Figure):
@@ -76,7 +76,7 @@ def panels(titles: list[str], size: tuple[float, float], most_columns: int) -> t
     rows = math.ceil(len(titles) / most_columns)
     columns = math.ceil(len(titles) / rows)
     figure = Figure(
-        (max(LEAST_WIDTH, size[0] * columns), size[1] * rows + 0.8),
+        (max(LEAST_WIDTH, size[0] * columns), max(LEAST_HEIGHT, size[1] * rows + 0.8)),
         layout=ConstrainedLayoutEngine(h_pad=0.08, w_pad=0.06),
     )
     grid = [styled(figure.add_subplot(rows, columns, place + 1)) for place in range(len(titles))]

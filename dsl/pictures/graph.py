@@ -25,6 +25,7 @@ FORMATS = ("svg", "pdf", "png")
 FONT = "Times"
 SHADE = "#cccccc"
 PNG_DPI = 200
+FEW_NODES = 2  # a plate with more is wide enough to have a free corner
 GET_GRAPHVIZ = (
     "Install Graphviz, and put its `dot` on the PATH: `apt install graphviz`, `brew install graphviz`, "
     "`winget install graphviz` or `conda install -c conda-forge graphviz`."
@@ -112,16 +113,16 @@ class GraphicalModel:
         for members in plates.values():
             loop = members[0].loops[depth]
             label = self._notation.plate(replace(loop, values=self._with_sizes(loop.values)))
-            # The label goes where no arrow passes: above the nodes, if none leads to them.
-            entered = {child for _, child in self.diagram.arrows} & {each.variable.name for each in members}
+            inside = {each.variable.name for each in members}
+            crossings = {(parent in inside, child in inside) for parent, child in self.diagram.arrows}
+            entered, left = (False, True) in crossings, (True, False) in crossings
             with canvas.subgraph(name=f"cluster{next(self._numbers)}") as plate:
-                plate.attr(
-                    label=f"<{label}>",
-                    labelloc="b" if entered else "t",
-                    labeljust="r",
-                    fontsize="13",
-                    margin="12",
-                )
+                plate.attr(label="", labeljust="r", fontsize="13", margin="12")
+                # The label goes where no arrow passes: above, below, or in a node, which arrows go around.
+                if entered and left and len(inside) <= FEW_NODES:
+                    plate.node(f"label {plate.name}", f"<{label}>", shape="plain", style="", fontsize="13")
+                else:
+                    plate.attr(label=f"<{label}>", labelloc="b" if entered else "t")
                 plate.attr(peripheries="1", style="rounded", color="#555555")
                 self._add_plates(plate, members, depth + 1)
 

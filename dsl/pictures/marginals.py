@@ -136,7 +136,7 @@ def forest(chosen: Selection) -> Figure:
             "o",
             color="black",
             markerfacecolor="white",
-            markersize=max(2, 5 / step),
+            markersize=max(2, 4 / step),
             label="median",
         )
         axes.set_yticks(places[::step], [literal(title) for title, _ in group[::step]])
@@ -172,14 +172,16 @@ def joint(names: tuple[str, str], across: Selection, up: Selection) -> Figure:
                 counts,
                 edges,
                 orientation="vertical" if axis == "x" else "horizontal",
-                color=colour(number),
+                facecolor=(colour(number), 0.45 if len(values) == 1 else 0.15),
+                edgecolor=colour(number),
+                linewidth=1,
                 fill=True,
-                alpha=0.45,
             )
     shown = np.linspace(0, xs.shape[1] - 1, min(xs.shape[1], SCATTERED // len(xs))).astype(int)
     for number, (x, y, first, second) in enumerate(zip(xs, ys, across.titles, up.titles, strict=True)):
         centre.plot(x[shown], y[shown], ".", color=colour(number), markersize=3, alpha=0.45)
         centre.plot([], "o", color=colour(number), label=literal(f"{first}, {second}"))
+    centre.locator_params(nbins=7)
     for axes in (top, side, corner):
         axes.set_axis_off()
     if len(xs) > 1:

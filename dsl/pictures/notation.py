@@ -84,9 +84,13 @@ class Notation:
             return ir.map_children(expression, self._marked)
         head, *lowered = map(self._spelling, self._parts.get(expression.name, (expression.name,)))
         if any(slots := expression.subscripts or ()):
-            lowered += [format_expression(each).replace(" ", "") if each else "\N{BULLET}" for each in slots]
+            lowered += [self._slot(each) if each else "\N{BULLET}" for each in slots]
         subscript = f"{LOWER}{','.join(lowered)}{RAISE}" if lowered else ""
         return replace(expression, name=f"{ITALIC}{head}{subscript}{UPRIGHT}", subscripts=None)
+
+    def _slot(self, subscript: ir.Expression) -> str:
+        text = format_expression(subscript).replace(" ", "")
+        return self._spelling(text) if text in self._names else text
 
     def _spelling(self, name: str) -> str:
         return name if _greek(name) in self._names else _greek(name)

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -83,13 +84,15 @@ def predictive(fit: Fit, key: str, replicated: Floats, x: str | None = None) -> 
         ]
         return f"{name}[{','.join(slots)}] {shortened(', '.join(words))}".rstrip() if len(first) > 1 else name
 
-    size = (max(3.3, min(10, 0.22 * places.shape[1])), 2.7)
-    figure, grid = panels([title(first) for first in index[:, :, 0].T], size, int(10 // size[0]))
     low, high = np.quantile(finite(draws), [0.0005, 0.9995], method="nearest")
     low, high = np.nanmin([low, *observed.flat]), np.nanmax([high, *observed.flat])
+    as_squares = is_whole(draws) and is_whole(observed) and high - low < MOST_STATES
+    pitch, height = (0.22, 3.0) if as_squares else (0.1, 2.2)  # inches
+    size = (max(3.3, min(10, pitch * places.shape[1])), height)
+    figure, grid = panels([title(first) for first in index[:, :, 0].T], size, int(10 // size[0]))
     across = np.arange(places.shape[1])
     for axes, own, seen in zip(grid, draws.swapaxes(0, 1), observed, strict=True):
-        if is_whole(draws) and is_whole(observed) and high - low < MOST_STATES:
+        if as_squares:
             _squares(axes, own, np.arange(low, high + 1), size)
             marker, line = "s", "-" if high - low > 1 else "none"
         else:
@@ -135,12 +138,12 @@ def _squares(axes: Axes, draws: Floats, states: Floats, size: tuple[float, float
     """A square for each count, with an area in proportion to its mass (Shiffrin et al., 2008)."""
     mass = np.array([(draws == state).mean(axis=0) for state in states])
     up, across = np.nonzero(mass)
-    side = 72 * min(
-        0.3, 0.75 * size[0] / mass.shape[1], 1.5 * size[1] / len(states)
-    )  # points, at a mass of 1
-    axes.scatter(across, states[up], side**2 * mass[up, across], SQUARE, "s", edgecolors=BLUE, linewidths=0.3)
-    axes.scatter([], [], 50, SQUARE, "s", edgecolors=BLUE, linewidths=0.3, label="predicted (area is mass)")
-    axes.set_ylim(states[0] - 0.9, states[-1] + 0.9)
+    side = min(0.3, 0.72 * size[0] / mass.shape[1], 1.3 * size[1] / len(states))  # inches, at a mass of 1
+    scatter = partial(axes.scatter, c=SQUARE, marker="s", edgecolors=BLUE, linewidths=0.3)
+    scatter(across, states[up], (72 * side) ** 2 * mass[up, across])
+    scatter([], [], 50, label="predicted (area is mass)")
+    margin = max(0.6, 0.9 * side * len(states) / size[1])  # room for a whole square at either end
+    axes.set_ylim(states[0] - margin, states[-1] + margin)
     axes.set_yticks([each for each in whole_ticks().tick_values(states[0], states[-1]) if each in states])
 
 
@@ -151,6 +154,7 @@ def _intervals(axes: Axes, draws: Floats, places: Floats | None = None) -> None:
     across = np.arange(draws.shape[1]) if places is None else places
     axes.vlines(across, ends[0], ends[3], SQUARE, linewidth=4, label="95% predicted")
     axes.vlines(across, ends[1], ends[2], BLUE, linewidth=4, alpha=0.7, label="50% predicted")
+    axes.plot(across, (ends[1] + ends[2]) / 2, "_", color=BLUE, markersize=4)  # a certain value has no bar
 
 
 def _pooled(key: str, draws: Floats, observed: Floats) -> Figure:

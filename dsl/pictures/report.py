@@ -6,11 +6,11 @@ from functools import partial
 from html import escape
 from importlib.metadata import version
 from importlib.resources import files
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from jinja2 import Environment, StrictUndefined
 
-from dsl.fit import Fit
+from dsl.fit import Fit, select
 from dsl.grammar.errors import Error
 from dsl.grammar.files import FilePath
 from dsl.pictures import chains, predictions
@@ -21,7 +21,7 @@ from dsl.pictures.selection import choose, default_names
 from dsl.tables import as_text
 from dsl.writing import write_bytes
 
-MOST_ROWS, MOST_ROWS_OF_A_NODE, MOST_PREDICTED = 200, 25, 4
+MOST_ROWS, MOST_ROWS_OF_A_NODE, MOST_PREDICTED = 120, 25, 4
 SHOWN_DPI, DRAWN_DPI = 96, 130
 
 
@@ -38,7 +38,8 @@ class Report:
 
     def __init__(self, fit: Fit) -> None:
         text = files("dsl.pictures").joinpath("report.html").read_text(encoding="utf-8")
-        names = default_names(fit)
+        # Scalars come first, or a long array would bury them.
+        names = sorted(default_names(fit), key=lambda name: select(fit.model, name)[2].size > 1)
         chosen = (
             choose(fit, names, min(MOST_ROWS, max(2, len(names)) * MOST_ROWS_OF_A_NODE)) if names else None
         )
@@ -47,6 +48,7 @@ class Report:
             .from_string(text)
             .render(
                 fit=fit,
+                title=PurePath(fit.model.program.source.name).name,
                 source=fit.model.program.source,
                 verdict=verdict(fit),
                 graph=_graph(fit),

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from textwrap import indent
 from typing import Any
 
 from dsl.grammar import ir
 from dsl.grammar.errors import Error, suggestion
 from dsl.grammar.files import with_line_feeds
 from dsl.grammar.parser import parse
-from dsl.grammar.printer import format_program
+from dsl.grammar.printer import INDENT, format_expression, format_statement
 from dsl.model import Model, compile
 
 Block = tuple[ir.Statement, ...]
@@ -57,8 +58,17 @@ def with_priors(model: Any, priors: Any, data: Any = None) -> Model:
 
     program = replace(old.program, model=edited(old.program.model, change) + added)
     # Saved fits and reports carry a model's text, so that has to change too.
-    program = parse(format_program(program), f"{program.source.name} with other priors")
+    program = parse(_text_of(program), f"{program.source.name} with other priors")
     return Model(program, old.bound.supplied, old.dialect)
+
+
+def _text_of(program: ir.Program) -> str:
+    """Without comments, which may speak of the old priors."""
+    lines = [f"var {', '.join(map(format_expression, program.declarations))};"] * bool(program.declarations)
+    for keyword, body in (("data", program.data), ("model", program.model)):
+        if body:
+            lines += [f"{keyword} {{", *(indent(format_statement(each), INDENT) for each in body), "}"]
+    return "\n".join(lines) + "\n"
 
 
 def _definitions(block: Block) -> list[Definition]:

@@ -72,6 +72,12 @@ def test_whole_number_arithmetic_and_subscripts_are_discrete():
     assert "N" not in diagram.nodes
 
 
+def test_a_size_is_no_node_and_a_loop_limit_is_discrete():
+    text = "model { for (i in 1:W) { y[i] ~ dnorm(W - i, 1) }  p ~ ddirch(rep(a, K)) }"
+    diagram = diagram_of(parse(text), None)
+    assert set(diagram.nodes) == {"y", "W", "p", "a"} and nodes_with(diagram, "discrete") == {"W"}
+
+
 def test_a_node_stands_for_all_its_statements():
     text = "model { for (i in 1:3) { p[i, 1] ~ dbeta(1, 1)  p[i, 2] <- mean(x[]) + x[i] } }"
     nodes = diagram_of(parse(text), None).nodes
@@ -100,11 +106,11 @@ def test_a_one_way_bound_is_a_parent():
 
 
 def test_different_names_never_look_alike():
-    names = ["beta[1]", "beta1", "mu_a", "mu.a", "tau_a", "tau", "τ", "Sigma", "precision"]
+    names = ["beta[1]", "beta1", "mu_a", "mu.a", "nu_a", "tau_a", "tau", "τ", "Sigma", "precision"]
     program = parse("model {" + " ".join(f"{name} ~ dnorm(0, 1)" for name in names) + "}")
     labels = [Notation(program).expression(each.target) for each in program.model]
     assert len(set(labels)) == len(names)
-    assert labels[0] == "<i>β<sub>1</sub></i>" and labels[4] == "<i>τ<sub>a</sub></i>"
+    assert labels[0] == "<i>β<sub>1</sub></i>" and labels[4] == "<i>\N{GREEK SMALL LETTER NU}<sub>a</sub></i>"
 
 
 @needs_dot

@@ -134,6 +134,13 @@ def test_a_new_prior_takes_its_place_in_the_loop():
     assert gap(simulation["beta"].ravel(), stats.uniform().cdf) < 0.01
 
 
+def test_new_priors_leave_the_rest_of_the_text_but_not_its_comments():
+    model = "var a[2]; data { m <- 3 } model { for (i in 1:2) { a[i] ~ dnorm(m, 1) } # vague\n}"
+    changed = dsl.with_priors(model, "# " + "long " * 50 + "\na[i] ~ dnorm(m, 100)")
+    assert "vague" not in changed.program.source.text
+    assert changed.log_density({"a": [3, 3.1]}) == pytest.approx(stats.norm(3, 0.1).logpdf([3, 3.1]).sum())
+
+
 def test_a_misspelt_prior_is_refused():
     with pytest.raises(dsl.Error, match="Did you mean theta"):
         dsl.with_priors("coin_biased", "thetta ~ dbeta(2, 2)", "coin")
