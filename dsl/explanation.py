@@ -3,6 +3,7 @@
 import numpy as np
 
 from dsl.backend.binding.factors import BoundModel
+from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Ids
 from dsl.backend.posterior.roles import Roles
 from dsl.backend.posterior.target import Target, joined
@@ -52,6 +53,8 @@ def _treatment(target: Target) -> list[tuple[str, Ids]]:
             ]
         )
 
+    kept = target.graph.resolve(target.kept)
+    walled = Cone(target.graph, [target.walled], [kept]).reached
     smooth = np.arange(len(target.position)) < target.smooth
     return [
         ("Given by the stages above the cut", target.given),
@@ -62,7 +65,7 @@ def _treatment(target: Target) -> list[tuple[str, Ids]]:
             for kind, words in SCALES.items()
         ),
         ("  kept in order by a bijection", np.concatenate([target.ordered, joined(target.mirrors.ordered)])),
-        ("  kept within bounds by rejection", np.intersect1d(target.walled, target.kept)),
+        ("  kept within bounds by rejection", target.kept[walled[kept]]),
         ("  centred or not, element by element, as warm-up finds best", having(standardised)),
         ("Computed from an observed sum", target.solved),
         ("Summed out, and drawn afterwards", summation.cells[~summation.open]),

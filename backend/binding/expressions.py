@@ -22,7 +22,7 @@ from dsl.grammar.data import DataFile
 from dsl.grammar.errors import Error, Span, suggestion
 from dsl.grammar.limits import ELEMENTS
 
-OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+OPERATORS = {"+": operator.add, "-": operator.sub, "*": functions.multiply, "/": operator.truediv}
 WHOLE_NUMBER_TOLERANCE = 1e-9  # subscripts are often computed in floating point
 LARGEST_INTEGER = 2**52
 

@@ -15,6 +15,7 @@ from dsl.backend.graph.store import Shape
 from dsl.backend.graph.symbolic import floor
 
 REJECTION_ROUNDS = 12
+ROUNDING = 1e-10  # `1 - sum(p[])` may fall below 0 by rounding alone, which must not cut up the posterior
 
 
 class Domain(NamedTuple):
@@ -25,14 +26,17 @@ class Domain(NamedTuple):
     high: float = math.inf
     strict: bool = False  # whether `low` itself is excluded
     rank: int = 0
+    slack: float = 0.0  # a value this far outside counts as the nearer end
 
     def conditions(self, value: Cells) -> list[Condition]:
-        above = [Condition(self.low, value, self.text, self.strict)] if self.low > -math.inf else []
-        return above + ([Condition(value, self.high, self.text)] if self.high < math.inf else [])
+        low, high = self.low - self.slack, self.high + self.slack
+        above = [Condition(low, value, self.text, self.strict)] if low > -math.inf else []
+        return above + ([Condition(value, high, self.text)] if high < math.inf else [])
 
     def holds(self, value: Any) -> Any:
-        above = value > self.low if self.strict else value >= self.low
-        return np.all(above & (value <= self.high) & np.isfinite(value), axis=tuple(range(-self.rank, 0)))
+        above = value > self.low if self.strict else value >= self.low - self.slack
+        inside = above & (value <= self.high + self.slack) & np.isfinite(value)
+        return np.all(inside, axis=tuple(range(-self.rank, 0)))
 
 
 def positive(noun: str, rank: int = 0) -> Domain:
@@ -42,9 +46,9 @@ def positive(noun: str, rank: int = 0) -> Domain:
 REAL, VECTOR, MATRIX = Domain(), Domain(rank=1), Domain(rank=2)
 PRECISION, SHAPE, RATE, SCALE = map(positive, ("precision", "shape", "rate", "scale"))
 DEGREES = positive("number of degrees of freedom")
-PROBABILITY = Domain("a probability between 0 and 1", 0, 1)
+PROBABILITY = Domain("a probability between 0 and 1", 0, 1, slack=ROUNDING)
 TRIALS = Domain("a number of trials that is not negative", 0)
-WEIGHTS = Domain("probabilities that are not negative", 0, rank=1)
+WEIGHTS = Domain("probabilities that are not negative", 0, rank=1, slack=ROUNDING)
 
 
 def everywhere(*parameters: Any) -> tuple[float, float]:
@@ -75,7 +79,7 @@ def guarded(draw: Callable[..., Any], domains: list[Domain], event_rank: int) ->
                 if not (holds := domain.holds(array)).all():
                     valid = valid & holds
                     array = np.where(holds.reshape(holds.shape + (1,) * domain.rank), array, 1.0)
-                safe.append(array)
+                safe.append(np.clip(array, domain.low, domain.high) if domain.slack else array)
             values = np.asarray(draw(rng, shape, *safe), float)
         return (
             values

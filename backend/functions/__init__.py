@@ -3,6 +3,6 @@
 from dsl.backend.functions.base import Function
 from dsl.backend.functions.catalogue import lookup
 from dsl.backend.functions.custom import register_function
-from dsl.backend.functions.scalars import INVERSE_LINKS
+from dsl.backend.functions.scalars import INVERSE_LINKS, multiply
 
-__all__ = ["INVERSE_LINKS", "Function", "lookup", "register_function"]
+__all__ = ["INVERSE_LINKS", "Function", "lookup", "multiply", "register_function"]

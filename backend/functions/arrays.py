@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dsl.backend.functions.base import Function, as_vector, describe, flatten, join, long_axes
+from dsl.backend.functions.scalars import multiply
 from dsl.backend.graph import symbolic
 from dsl.backend.graph.cells import Cells, apply
 from dsl.backend.graph.store import Op
@@ -53,7 +54,7 @@ def _sd(x: Cells) -> Cells:
 def _inprod(a: Cells, b: Cells) -> Cells:
     if math.prod(a.shape[1:]) != math.prod(b.shape[1:]):
         raise ValueError(f"{describe(a.shape[1:])} and {describe(b.shape[1:])} do not match")
-    return (flatten(a) * flatten(b)).sum()
+    return multiply(flatten(a), flatten(b)).sum()
 
 
 def _transpose(x: Cells) -> Cells:

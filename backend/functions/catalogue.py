@@ -17,9 +17,6 @@ REGISTERED: dict[str, Function] = {}
 
 HOW_TO_ADD = "You can add it from Python with dsl.register_function."
 UNSUPPORTED = {
-    "cumulative": "Name the distribution instead, as in pnorm(x, mu, tau).",
-    "density": "Name the distribution instead, as in dnorm(x, mu, tau).",
-    "deviance": "Name the distribution instead, as in -2 * logdensity.norm(x, mu, tau).",
     **dict.fromkeys(
         ("replicate.post", "replicate.prior", "post.p.value", "prior.p.value", "p.valueM", "replicate.postM"),
         "Define the replicate as a node of its own, with the same distribution and no data.",

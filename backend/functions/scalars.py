@@ -6,15 +6,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from dsl.backend.distributions.terms import choose
 from dsl.backend.functions.base import elementwise
 from dsl.backend.graph import ops, symbolic
 from dsl.backend.graph.cells import Cells, apply, cases
-from dsl.backend.graph.store import Op
+from dsl.backend.graph.store import Graph, Ids, Op
 from dsl.backend.numerics.gamma import digamma
 from dsl.backend.numerics.incomplete import gamma_tails
 
 EQUALS_TOLERANCE = 16 * sys.float_info.epsilon  # as in JAGS
+SUMS_AROUND_A_LOG = 6
 
 
 def _plain(name: str, **fields: Any) -> Callable[..., Cells]:
@@ -62,6 +65,24 @@ SIGNED_LOG_GAMMA = Op("signed_log_gamma", ops.LOG_GAMMA.apply, partials=_signed_
 def _log(x: Cells) -> Cells:
     linked = x.made_by(ops.EXP) | x.made_by(ops.ILOGIT) | x.made_by(ops.PHI) | x.made_by(ops.ICLOGLOG)
     return cases([x], (linked, symbolic.log), (True, partial(apply, REAL_LOG)))
+
+
+def multiply(a: Cells, b: Cells) -> Cells:
+    """A model's product. Likelihoods written out by hand, as `y * log(p)`, rely on 0 log 0 being 0."""
+    for factor, other in ((a, b), (b, a)):
+        if _may_be_infinite(other.graph, other.resolved, SUMS_AROUND_A_LOG):
+            return factor.times(other)
+    return a * b
+
+
+def _may_be_infinite(graph: Graph, ids: Ids, depth: int) -> bool:
+    for node in (graph.nodes[index] for index in graph.owners(ids)):
+        if node.op is REAL_LOG:
+            return True
+        linear = depth and node.op in (ops.ADD, ops.SUBTRACT, ops.NEGATE, ops.TIMES, ops.SUM)
+        if linear and any(_may_be_infinite(graph, arg, depth - 1) for arg in graph.arguments(node)):
+            return True
+    return bool(np.isinf(graph.value[ids]).any())
 
 
 def _link(op: Op, inverse: Op) -> Callable[[Cells], Cells]:

@@ -46,7 +46,7 @@ class Summation:
         self.marks: list[Ids] = []
         self.parts: list[Part] = []
         if len(self.cells):
-            self._choose(graph, roles)
+            self._choose(graph, roles, cells[sizes > EVENED_SIZE])
 
     def _keep(self, kept: Mask) -> None:
         self.cells, self.low, self.open = self.cells[kept], self.low[kept], self.open[kept]
@@ -60,7 +60,7 @@ class Summation:
     def _drop_all_in(self, pairs: Mask) -> None:
         self._keep(np.bincount(self.pair_variables[pairs], minlength=len(self.cells)) == 0)
 
-    def _choose(self, graph: Graph, roles: Roles) -> None:
+    def _choose(self, graph: Graph, roles: Roles, counts: Ids) -> None:
         self.marks = [graph.add_node(MARK, tuple(each.inputs), len(each), ()).ids for each in self.pieces]
         cone = Cone(graph, self.marks, [roles.unknowns(graph), *(each.x for each in roles.censored)])
         if (pairs := cone.influence(self.cells, ENTRY_ALLOWANCE + PAIRS_PER_CELL * graph.size)) is None:
@@ -68,7 +68,7 @@ class Summation:
         self.pair_cells, self.pair_variables = pairs
         recurrent = graph.mask(*(part.ids for stage in cone.stages if stage.edges for part in stage.parts))
         self._drop_all_in(recurrent[self.pair_cells])
-        while len(self.cells):
+        while self._drop_tied_counts(graph, cone, counts):
             _, cell = np.unique(self.pair_cells, return_inverse=True)
             bits = np.bincount(cell, np.log2(self.sizes[self.pair_variables]))
             largest = 2 ** min(bits.max(), 60)
@@ -85,6 +85,18 @@ class Summation:
                     break
                 self._keep(eliminated)
         self.parts = [part for part in cone.parts if part.node.op is not MARK]
+
+    def _drop_tied_counts(self, graph: Graph, cone: Cone, counts: Ids) -> bool:
+        """A count that shares a term with a sampled count is held by it, so its many states buy nothing.
+
+        Returns whether any variable is left.
+        """
+        while (sampled := np.setdiff1d(counts, self.cells)).size:
+            tied = cone.descendants(graph.mask(sampled))[self.pair_cells]
+            if not (tied := tied & np.isin(self.cells, counts)[self.pair_variables]).any():
+                break
+            self._drop_all_in(tied)
+        return bool(len(self.cells))
 
     def _scopes(self, cells: Ids) -> Ids:
         first, last = (np.searchsorted(self.pair_cells, cells, side) for side in ("left", "right"))

@@ -38,11 +38,12 @@ def solve_sums(model: BoundModel, graph: Graph, roles: Roles) -> Ids:
             uses == 1
         )
         real = _cone(graph, roles, sums).descendants(graph.mask(roles.unknowns(graph, discrete=False)))
+        unknowns = roles.unknowns(graph)
         for factor in sums:
             rows = factor.rows_with(moving, *factor.parameters)
             roles.observed.remove(factor)
             roles.observed += factor.where(~rows)
-            solved += [_solve(graph, each, free, real) for each in factor.where(rows)]
+            solved += [_solve(graph, each, free, real, unknowns) for each in factor.where(rows)]
     computed = np.zeros(graph.size, bool)
     computed[np.concatenate(solved)] = True
     rows_of = [(each, each.rows_with(computed, each.x)) for each in roles.sampled]
@@ -101,14 +102,17 @@ def _moving_terms(model: BoundModel, graph: Graph, roles: Roles, sums: list[Fact
         sampled = grown
 
 
-def _solve(graph: Graph, factor: Factor, free: Mask, real: Mask) -> Ids:
+def _solve(graph: Graph, factor: Factor, free: Mask, real: Mask, unknowns: Ids) -> Ids:
     """Compute the last suitable term of each row. A count cannot make up for a continuous term."""
     terms = _terms(factor)
     suitable = free[terms] & (real[terms] == real[terms].any(axis=1, keepdims=True))
+    hint = "End it with a stochastic node that is in no other term, and in no other observed sum."
+    refusal = Error("this sum cannot be solved for any of its terms", factor.span, hint)
     if not suitable.any(axis=1).all():
-        hint = "At least one term must be a stochastic node that is in no other observed sum."
-        raise Error("this sum cannot be solved for any of its terms", factor.span, hint)
+        raise refusal
     chosen = suitable & (np.cumsum(suitable[:, ::-1], axis=1)[:, ::-1] == 1)
     others = Cells(graph, terms[~chosen].reshape(len(terms), terms.shape[1] - 1))
     graph.connect(terms[chosen], (Cells(graph, factor.x) - others.sum()).ids)
+    if Cone(graph, [terms[chosen]], [unknowns[graph.resolve(unknowns) == unknowns]]).cycles():
+        raise refusal
     return terms[chosen]

@@ -50,6 +50,7 @@ FAULTS = [
     ("y ~ dinterval(t, c[])  t ~ dnorm(0, 1)", {"y": 0, "c": [2, 1]}, "y ~ dinterval", "ascending"),
     ("y ~ dinterval(t, 0) T(0, )  t ~ dnorm(0, 1)", {"y": 0}, "T(0, )", "takes no bounds"),
     ("a ~ dpois(9)  b ~ dpois(9)  y ~ dsum(2 * a, 3 * b)", {"y": 40}, "y ~ dsum", "cannot be solved"),
+    ("a ~ dexp(1)  y ~ dsum(a, exp(a))", {"y": 4}, "y ~ dsum", "cannot be solved"),
     ("a <- 1  f <- cumulative(a, 1)", {}, "cumulative(a, 1)", "a scalar stochastic node"),
     ("constrain a < b", {"a": 2, "b": 1}, "constrain a < b", "2 is not below 1"),
     ("a ~ dunif(0, 1)  b ~ dunif(2, 3)  constrain b < a", {}, "a ~ dunif(0, 1)", "above 2 and below 1"),

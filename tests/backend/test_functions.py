@@ -258,7 +258,7 @@ def test_faulty_arguments(name, args, words):
     ("name", "count", "words"),
     [
         ("sqr", 1, "Did you mean sqrt?"),
-        ("cumulative", 2, "cumulative is not supported"),
+        ("integral", 2, "integral is not supported"),
         ("pow", 1, "pow takes 2 arguments, but has 1"),
         ("rank", 3, "rank takes 1 or 2 arguments"),
         ("max", 0, "max takes at least 1 argument,"),

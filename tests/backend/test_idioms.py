@@ -9,6 +9,9 @@ from idioms import IDIOMS, NA
 from scipy import stats
 
 import dsl
+from dsl.backend.graph.instructions import Machine
+from dsl.backend.graph.namespace import JAX
+from dsl.backend.sampling.start import first_settings
 
 
 def compared(idiom, specialise=False):
@@ -127,3 +130,41 @@ def test_axes_of_length_one_and_empty_loops():
     )
     assert by_element(model.initial_values(0)).keys() == {"b[1]", "m[1]"}
     assert model.log_density({"b": 1, "m": 3}) == pytest.approx(stats.norm.logpdf([1, 2, 5]).sum())
+
+
+def sampled_density(model, position):
+    """The density as the sampler computes it, which is in JAX."""
+    import jax
+
+    (target,) = model.targets
+    with jax.enable_x64():
+        pieces = [np.array(position, float), first_settings(target)]
+        terms, walls = target.density.code.terms(Machine(JAX, target.density.arrays, ()), pieces)
+    return sum(float(np.sum(each)) for each in (*terms, *walls)) + target.density.constant
+
+
+@pytest.mark.parametrize(
+    "likelihood", ["y[i] * log(r[i]) - r[i]", "inprod(y[i:i], log(r[i:i]) + 0 * m) - r[i]"]
+)
+def test_zero_times_the_log_of_zero_is_zero_in_the_sampler(likelihood):
+    model = dsl.compile(
+        f"""model {{ m ~ dnorm(0, 1)  for (i in 1:2) {{ z[i] ~ dbern(0.5)  r[i] <- (z[i] + x[i]) * m * m
+        zero[i] ~ dpois(10 - ({likelihood})) }} }}""",
+        {"y": [0, 1], "x": [0, 1], "zero": [0, 0]},
+    )
+    each = (stats.poisson.pmf([[0], [1]], 4 * np.array([[0, 1], [1, 2]])) / 2).sum(axis=1)
+    assert sampled_density(model, [2]) == pytest.approx(stats.norm.logpdf(2) + np.log(each).sum() - 20)
+
+
+def test_rounding_error_does_not_make_a_probability_invalid():
+    """The last entry probability of a Jolly-Seber model is 1, and the last cell of an m-array may be 0."""
+    model = dsl.compile(
+        """model { for (t in 1:3) { g[t] ~ dexp(1)  b[t] <- g[t] / sum(g[]) }
+        last <- b[3] / (1 - sum(b[1:2]))  entered ~ dbern(last)  new ~ dbin(last, 5)
+        b[4] <- 1 - sum(b[1:3])  y[1:4] ~ dmulti(b[], 1)  none ~ dpois(b[4])  k ~ dcat(b[]) }""",
+        {"entered": 1, "y": [1, 0, 0, 0], "none": 0},
+    )
+    for seed, g in enumerate(np.random.default_rng(0).exponential(size=(30, 3))):
+        expected = 2 * np.log(g[0] / g.sum()) - g.sum()
+        assert model.log_density({"g": g, "new": 5, "k": 1}) == pytest.approx(expected)
+        assert model.initial_values(seed)["new"] == 5

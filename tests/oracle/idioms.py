@@ -165,6 +165,17 @@ IDIOMS = {
         {"t": [1.5, *[NA] * 7, 9.5], "y": np.arange(1, 11)},
         {SMOOTH: "m, s, t"},
     ),
+    "survivors and recruits": Idiom(
+        """p ~ dbeta(2, 2)  N[1] ~ dpois(4)  for (t in 1:3) { y[t] ~ dbin(p, N[t]) }
+        for (t in 2:3) { S[t] ~ dbin(0.7, N[t - 1])  G[t] ~ dpois(1)  N[t] <- S[t] + G[t] }""",
+        {"y": [2, 1, 3]},
+        {SLICED: "N, S, G"},
+    ),
+    "a constraint between expressions": Idiom(
+        "a ~ dexp(1)  b ~ dexp(1)  c ~ dexp(1)  y ~ dnorm(a + c, 1)  constrain a + b < 1 + a * b",
+        {"y": 1},
+        {"kept within bounds by rejection": "a, b"},
+    ),
     "the zeros trick": Idiom(
         "m ~ dnorm(0, 1)  for (i in 1:2) { zero[i] <- 0  zero[i] ~ dpois(50 + abs(y[i] - m)) }",
         {"y": [1, 2]},
