@@ -1,12 +1,9 @@
 """Sample a whole model, or extend its draws. There is one stage, unless `cut` splits the model."""
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from dsl.backend.draws import Draws
 from dsl.backend.graph.store import Floats, Ids
@@ -44,35 +41,16 @@ def _in_stages(
     request: Request,
     seed: np.random.SeedSequence,
 ) -> tuple[Draws, list[Run]]:
-    with _one_blas_thread():
-        try:
-            runs = [first()]
-        except Interrupted as stop:
-            if later or not request.keeps_interrupted:  # no draw is whole before the last stage
-                raise
-            runs = [stop.run]
-        draws = Draws(runs[0].target.model, runs[0].leapfrogs.shape)
-        draws.add_run(runs[0], seed.spawn(1)[0])
-        for given, stage in later:
-            runs.append(stage(draws[given]))
-            draws.add_run(runs[-1], seed.spawn(1)[0])
+    try:
+        runs = [first()]
+    except Interrupted as stop:
+        if later or not request.keeps_interrupted:  # no draw is whole before the last stage
+            raise
+        runs = [stop.run]
+    draws = Draws(runs[0].target.model, runs[0].leapfrogs.shape)
+    draws.add_run(runs[0], seed.spawn(1)[0])
+    for given, stage in later:
+        runs.append(stage(draws[given]))
+        draws.add_run(runs[-1], seed.spawn(1)[0])
     draws.add_forward(roles, seed.spawn(1)[0])
     return draws, runs
-
-
-_lock, _limit, _holders = threading.Lock(), ExitStack(), 0
-
-
-@contextmanager
-def _one_blas_thread() -> Iterator[None]:
-    """Its idle threads would spin on the cores that the chains need. The last run to end lifts the limit."""
-    global _holders
-    with _lock:
-        if (_holders := _holders + 1) == 1:
-            _limit.enter_context(threadpool_limits(1, "blas"))
-    try:
-        yield
-    finally:
-        with _lock:
-            if not (_holders := _holders - 1):
-                _limit.close()

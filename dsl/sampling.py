@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dsl.backend.sampling.quiet import quiet_process
 from dsl.backend.sampling.run import Request, Run
 from dsl.backend.stages import extend_posterior, sample_posterior
 from dsl.fit import Fit, select
@@ -113,7 +114,7 @@ def _running(request: Request, progress: bool, path: FilePath | None, seed: int 
         request.checkpoint = Checkpoint(path, chosen)
         chosen = request.checkpoint.seed if seed is None else chosen
     try:
-        with progress_bar(progress) as request.report:
+        with quiet_process(), progress_bar(progress) as request.report:
             yield chosen
     finally:
         if request.checkpoint:

@@ -1,0 +1,32 @@
+"""Keep the process's background work off the cores while any run is under way."""
+
+import gc
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from threadpoolctl import threadpool_limits
+
+OBJECTS_BETWEEN_COLLECTIONS = 500_000
+
+_lock, _undo, _runs = threading.Lock(), ExitStack(), 0
+
+
+@contextmanager
+def quiet_process() -> Iterator[None]:
+    """Idle BLAS threads spin, and collecting garbage costs a tenth of importing and tracing.
+
+    The last run to end restores both settings.
+    """
+    global _runs
+    with _lock:
+        if (_runs := _runs + 1) == 1:
+            _undo.enter_context(threadpool_limits(1, "blas"))
+            _undo.callback(gc.set_threshold, *gc.get_threshold())
+            gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        with _lock:
+            if not (_runs := _runs - 1):
+                _undo.close()
