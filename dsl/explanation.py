@@ -18,9 +18,8 @@ SCALES = {
 def explain(model: BoundModel, roles: Roles, targets: list[Target]) -> str:
     observed = sum(each.x.size for each in roles.observed)
     dialect = {"winbugs": "WinBUGS", "jags": "JAGS", None: "either dialect"}[model.dialect]
-    lines = [
-        f"{model.program.source.name}: {observed:,} observations and {len(model.unknowns):,} unknowns, read as {dialect}"
-    ]
+    sizes = f"{observed:,} observations and {len(model.unknowns):,} unknowns"
+    lines = [f"{model.program.source.name}: {sizes}, read as {dialect}"]
     sections: list[tuple[str, Ids]] = []
     for target in targets:
         sections += _treatment(target)

@@ -13,6 +13,7 @@ from dsl.grammar.errors import Error, Span
 from dsl.grammar.limits import ELEMENTS
 
 Index = tuple[Ids, ...]
+LONG_AXIS = 64
 
 
 class Subscript(NamedTuple):
@@ -74,6 +75,8 @@ def unsure_rows(subscripts: list[Subscript]) -> Mask:
 def selected(array: Cells, subscripts: list[Subscript], index: Index, rows: Mask, span: Span) -> Cells:
     """Elements with unknown subscripts: each is chosen from a trailing axis of candidates."""
     unknown = [(axis, each.unknown) for axis, each in enumerate(subscripts) if each.unknown is not None]
+    if len(unknown) == 1 < array.ndim and array.shape[unknown[0][0]] > LONG_AXIS and array.known.all():
+        return _looked_up(array, *unknown[0], [take_rows(each, rows) for each in index], rows)
     wide = [take_rows(each, rows)[(..., *(None,) * len(unknown))] for each in index]
     for place, (axis, _) in enumerate(unknown):
         shape = [1] * wide[axis].ndim
@@ -86,3 +89,12 @@ def selected(array: Cells, subscripts: list[Subscript], index: Index, rows: Mask
         position = Cells(array.graph, ids.reshape((len(ids), *index[axis].shape[1:], *(1,) * place)))
         options = apply(ops.SELECT, position - 1, options)
     return options
+
+
+def _looked_up(table: Cells, axis: int, subscript: Cells, index: list[Ids], rows: Mask) -> Cells:
+    """One selection from the whole of a table of data, which spares each row its own copy of a column."""
+    columns = np.moveaxis(table.ids, axis, 0)
+    ids = take_rows(subscript.ids, rows)
+    position = Cells(table.graph, ids.reshape(len(ids), *index.pop(axis).shape[1:])) - 1
+    position = position * columns[0].size + np.ravel_multi_index(index, columns.shape[1:])
+    return apply(ops.SELECT, position, Cells(table.graph, columns.ravel()))

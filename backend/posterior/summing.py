@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from dsl.backend.graph.cells import Cells
-from dsl.backend.graph.cone import Cone, Part
+from dsl.backend.graph.cone import Cone, Part, Stage, longest_paths
 from dsl.backend.graph.layout import ragged_ranges
 from dsl.backend.graph.rebuild import reapply
 from dsl.backend.graph.store import Graph, Ids, Mask, Op, take_rows
@@ -20,6 +20,7 @@ MOST_STATES = 4096  # of one table
 ENTRY_ALLOWANCE, ENTRIES_PER_CELL = 1_000_000, 64  # all tables together may have the greater of these
 JOINT_ALLOWANCE = 200_000  # shared among the variables, for the tables that elimination makes
 PAIRS_PER_CELL, EVENED_SIZE = 16, 8
+MOST_UNROLLED = 48  # steps of a recurrence, each of which adds to the program
 
 
 class Summation:
@@ -66,8 +67,10 @@ class Summation:
         if (pairs := cone.influence(self.cells, ENTRY_ALLOWANCE + PAIRS_PER_CELL * graph.size)) is None:
             return self._keep(np.zeros(len(self.cells), bool))
         self.pair_cells, self.pair_variables = pairs
-        recurrent = graph.mask(*(part.ids for stage in cone.stages if stage.edges for part in stage.parts))
-        self._drop_all_in(recurrent[self.pair_cells])
+        for stage in cone.stages:
+            if (steps := _unrolled(stage)) is None:
+                self._drop_all_in(graph.mask(*(part.ids for part in stage.parts))[self.pair_cells])
+            self.parts += [part for part in steps or () if part.node.op is not MARK]
         while self._drop_tied_counts(graph, cone, counts):
             _, cell = np.unique(self.pair_cells, return_inverse=True)
             bits = np.bincount(cell, np.log2(self.sizes[self.pair_variables]))
@@ -84,7 +87,6 @@ class Summation:
                 if eliminated.all():
                     break
                 self._keep(eliminated)
-        self.parts = [part for part in cone.parts if part.node.op is not MARK]
 
     def _drop_tied_counts(self, graph: Graph, cone: Cone, counts: Ids) -> bool:
         """A count that shares a term with a sampled count is held by it, so its many states buy nothing.
@@ -160,6 +162,18 @@ class Summation:
         totals, conditionals = eliminate(graph, tables, np.concatenate(numbers))
         graph.sparse = False
         return [*terms, totals], conditionals
+
+
+def _unrolled(stage: Stage) -> list[Part] | None:
+    """A stage as parts that read only earlier ones, unless it is a long recurrence."""
+    if not stage.edges:
+        return stage.parts
+    levels = longest_paths(int(stage.offsets[-1]), *stage.edges, np.ones_like(stage.edges[0]))
+    pairs = list(zip(stage.parts, stage.split(levels), strict=True))
+    if sum(len(np.unique(own)) for _, own in pairs) > MOST_UNROLLED:
+        return None
+    steps = (part.restricted(own == level) for level in np.unique(levels) for part, own in pairs)
+    return [each for each in steps if len(each.rows)]
 
 
 def _built(piece: Piece, graph: Graph, rows: Ids, inside: Mask) -> Ids:

@@ -168,3 +168,17 @@ def test_rounding_error_does_not_make_a_probability_invalid():
         expected = 2 * np.log(g[0] / g.sum()) - g.sum()
         assert model.log_density({"g": g, "new": 5, "k": 1}) == pytest.approx(expected)
         assert model.initial_values(seed)["new"] == 5
+
+
+def test_an_unknown_subscript_does_not_copy_a_large_table_for_each_row():
+    table, rng = np.arange(3 * 5000 * 20.0).reshape(3, 5000, 20) % 97, np.random.default_rng(0)
+    y, s = rng.normal(40, 9, (40, 20)), rng.integers(1, 5000, 40)
+    model = dsl.compile(
+        """model { for (i in 1:40) { s[i] ~ dcat(p[])  m[i, 1:20] <- table[2, s[i] + 1, ]
+        for (j in 1:20) { y[i, j] ~ dnorm(m[i, j] + table[3, s[i], j], 0.01) } } }""",
+        {"table": table, "p": np.ones(5000), "y": y},
+    )
+    expected = stats.norm.logpdf(y, table[1, s] + table[2, s - 1], 10).sum() - 40 * math.log(5000)
+    assert model.log_density({"s": s}) == pytest.approx(expected)
+    assert model.log_density({"s": [5000, *s[1:]]}) == -np.inf
+    assert model.targets[0].density.program.values_per_run < 3 * table.size

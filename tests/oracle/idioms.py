@@ -176,6 +176,19 @@ IDIOMS = {
         {"y": 1},
         {"kept within bounds by rejection": "a, b"},
     ),
+    "recruitment through a recurrence": Idiom(
+        """g ~ dunif(0, 1)  z[1] ~ dbern(g)  seen[1] <- z[1]  for (t in 1:4) { y[t] ~ dbern(0.5 * z[t]) }
+        for (t in 2:4) { z[t] ~ dbern(0.8 * z[t - 1] + g * (1 - seen[t - 1]))
+          seen[t] <- max(seen[t - 1], z[t]) }""",
+        {"y": [0, 0, 1, 0]},
+        {SUMMED: "z"},
+    ),
+    "a label that feeds a long recurrence": Idiom(
+        """a ~ dunif(0, 1)  z ~ dbern(0.5)  q[1] <- 0
+        for (t in 1:60) { q[t + 1] <- q[t] + a * (z - q[t]) / t }  y ~ dnorm(q[61], 1)""",
+        {"y": 1},
+        {SLICED: "z"},
+    ),
     "the zeros trick": Idiom(
         "m ~ dnorm(0, 1)  for (i in 1:2) { zero[i] <- 0  zero[i] ~ dpois(50 + abs(y[i] - m)) }",
         {"y": [1, 2]},

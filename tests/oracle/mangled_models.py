@@ -14,7 +14,8 @@ DISTRIBUTIONS = [*distributions.catalogue.BUILTIN, *sorted(distributions.catalog
 FUNCTIONS = [*(each for each in functions.catalogue.BUILTIN if each[0].isalpha()), "cumulative", "density"]
 NUMBERS = ["0", "1", "2", "3", "-1", "0.5", "1e13", "1e308", "(1/0)", "(0/0)", "(1:2)", "(2:1)", "c(1, 2)"]
 PIECES = [
-    *"( ) [ ] { } , : ; ~ <- = + - * / ^ %*% < <= == && || [] [,] [1] [1:2] # /* for in if var data".split(),
+    *"()[]{},:;~=+-*/^<#",
+    *("<-", "%*%", "<=", "==", "&&", "||", "[]", "[,]", "[1]", "[1:2]", "/*", "for", "if", "var", "data"),
     *("T(0, )", "I(, 1)", "C(1, 0)", "constrain", "for (i in 1:2) {", "\n", "\0", "\u2212", "\ud800"),
 ]
 
