@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dsl.backend.refit.workers import check_executor
 from dsl.backend.sampling.quiet import quiet_process
 from dsl.backend.sampling.run import Request, Run
 from dsl.backend.stages import extend_posterior, sample_posterior
@@ -107,6 +108,7 @@ def _check_counts(**counts: int | None) -> None:
 @contextmanager
 def _running(request: Request, progress: bool, path: FilePath | None, seed: int | None) -> Iterator[int]:
     """Yields the seed: the one given, or else the checkpoint's, or else a new one."""
+    check_executor(request.executor)
     chosen = int(np.random.default_rng().integers(2**32) if seed is None else seed)
     if path is not None:
         from dsl.backend.sampling.checkpoint import Checkpoint

@@ -68,7 +68,9 @@ class Target:
             if self.solved.size
             else self.solved
         )
-        self.summation = Summation(graph, roles, order, self.pieces, in_sums, window)
+        self.summation = Summation(
+            graph, roles, order, self.pieces, np.append(in_sums, _choosing_priors(graph, roles)), window
+        )
 
         jumps, jumping = _jumps(graph, roles, order)
         tainted = self.summation.tainted(graph)
@@ -212,6 +214,28 @@ def _pieces(position: Ids, starts: list[int], smooth: int) -> list[Ids]:
         large = np.diff(cuts) > SMALL
         cuts = cuts[:-1][large | np.roll(large, 1)]
     return [each for each in np.split(position, np.union1d(cuts, [smooth])) if each.size]
+
+
+def _choosing_priors(graph: Graph, roles: Roles) -> Ids:
+    """The labels that do nothing but choose the priors of nodes that can be standardised.
+
+    Summed out, such a label would leave those nodes with several modes. Sampled, it takes them along.
+    """
+    labels, varying = roles.unknowns(graph, discrete=True), ~graph.known[: graph.size]
+    led = [
+        each
+        for each in roles.sampled
+        if labels.size
+        and each.distribution.standard
+        and not each.conditional
+        and any(varying[ids].any() for ids in each.parameters[1:])
+    ]
+    if not led:
+        return joined([])
+    cone = Cone(graph, roles.roots, [roles.unknowns(graph)])
+    others = replace(roles, sampled=[each for each in roles.sampled if each not in led])
+    elsewhere = cone.ancestors(graph.mask(*others.roots))
+    return labels[cone.reached[labels] & ~elsewhere[labels]]
 
 
 def _jumps(graph: Graph, roles: Roles, order: Order) -> tuple[list[Ids], Ids]:

@@ -6,10 +6,9 @@ from concurrent.futures import Executor
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
-
 from dsl.backend.distributions import catalogue as distributions
 from dsl.backend.functions import catalogue as functions
+from dsl.backend.sampling.quiet import quiet_process
 from dsl.grammar import ir
 from dsl.grammar.errors import Error
 
@@ -30,13 +29,9 @@ def spread(
 ) -> list[Result]:
     """Like `map`, for jobs about a program. Each is pure, so it can be repeated if its worker dies."""
     check_executor(executor)
-    # The limit is the process's. Setting it here too keeps jobs in threads from restoring it out of turn.
-    with threadpool_limits(1, "blas"):
-        if executor is None:
-            return list(map(job, *columns))
-        # As closed calls, since Dask would take apart any tuples and dataclasses among the arguments.
-        calls = [partial(job, *arguments) for arguments in zip(*columns, strict=True)]
-        return list(executor.map(partial(_work, _Registered(program)), calls))
+    # As closed calls, since Dask would take apart any tuples and dataclasses among the arguments.
+    calls = [partial(job, *arguments) for arguments in zip(*columns, strict=True)]
+    return list((executor.map if executor else map)(partial(_work, _Registered(program)), calls))
 
 
 class _Registered:
@@ -64,5 +59,5 @@ def _register(pickled: bytes) -> None:
 
 
 def _work(_: _Registered | None, call: Callable[[], Result]) -> Result:
-    with threadpool_limits(1, "blas"):  # it rounds differently when it splits a sum among threads
+    with quiet_process():  # BLAS rounds differently when it splits a sum among threads
         return call()

@@ -15,6 +15,8 @@ from dsl.grammar.limits import STORED_VALUES
 
 # Work counts the values that the program computes. Unlike time, it is the same whenever a seed is.
 MOST_WORK, MOST_DRAWS, MOST_ITERATIONS = 3e10, 8000, 256_000  # the budget when the number of draws is open
+NEARLY, GRACE = 4.0, 4.0  # a run that is this near may spend twice that, or this many times its first draws
+HOPELESS = 10.0  # it stops early if it needs this many times the draws that it can afford
 CHEAP_WORK, MOST_FIRST_DRAWS = 6e8, 4000  # where they cost this little, more draws help to show rare regions
 DIAGNOSIS_WORK = 400  # for each stored value
 CAREFUL_WORK = 4e9  # this much may go on smaller steps, though all else looks well
@@ -91,13 +93,16 @@ class Drawing:
         count = 500 * int(np.clip(cheap, FIRST_DRAWS, MOST_FIRST_DRAWS) // 500)
         room = min(STORED_VALUES.value / 4, MOST_WORK / 10 / DIAGNOSIS_WORK)
         most = int(np.clip(room / (len(chains) * runner.size), 2 * FIRST_DRAWS, MOST_DRAWS))
+        first_work = 0.0
         while True:
             self._draw(count)
             run, self.parts = self._run(), []
             count, shortfall = len(run.positions[0]), float(run.diagnostics.shortfall.max(initial=0))
             if self._take_more_care(run):
                 continue
-            affordable = (MOST_WORK - runner.work) / self.cost(count)
+            first_work = first_work or runner.work
+            budget = max(2 * MOST_WORK, GRACE * first_work) if shortfall < NEARLY else MOST_WORK
+            affordable = (budget - runner.work) / self.cost(count)
             if affordable < 0.25 or count * self.thin >= MOST_ITERATIONS:
                 return run
             check_window(run.target, run.flat_positions, run.settings, rng)
@@ -114,6 +119,8 @@ class Drawing:
                     self.request.report("warming up again", 0, 0)
                     warm_up(runner, chains, count * self.thin * 2, 0, lambda count: None)
                 continue
+            if shortfall > HOPELESS * (1 + affordable):
+                return run
             kept = [run.positions, run.statistics, run.leapfrogs]
             count = int(count * min(np.clip(1.3 * shortfall - 1, 0.5, 2), affordable))
             while len(kept[0][0]) + count > most:

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from blackjax.mcmc.integrators import IntegratorState, velocity_verlet
 from blackjax.mcmc.proposal import safe_energy_diff
 from blackjax.mcmc.trajectory import hmc_energy, static_integration
@@ -46,23 +47,27 @@ def run_chunk(kernel: Kernel, rows: Array, packed_control: Array, data: Array) -
         slope = jax.grad(lambda at: sums(at, stepwise)[0])(moving)
         return jnp.where(jnp.isfinite(slope), slope, 0.0)  # any finite force leaves the sampler exact
 
-    def iterate(i: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    passes = 2 if kernel.sweep and smooth else 1
+
+    def iterate(turn: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        """With two passes, the first sweeps and then takes a step of size 0, which renews the gradient."""
         position, value, slope, log_step, output = carry
+        i, first = lax.div(turn, np.int32(passes)), lax.rem(turn, np.int32(passes)) == 0
         row = lax.dynamic_index_in_dim(rows, i, keepdims=False, allow_negative_indices=False)
         plan = row[size:]
         placed = plan[Plan.LEAPFROGS] == 0
         position = jnp.where(placed, row[:size], position)
         if kernel.sweep:
-            key = jax.random.fold_in(jax.random.key(control.seed), i)
-            position = sweep(
-                kernel.sweep,
+            key, swept = (
+                jax.random.fold_in(jax.random.key(control.seed), i),
                 SweepArrays(*others[:4], others[4:]),
-                control,
-                key,
-                position,
-                control.sweeping & ~placed,
             )
-            value, slope = (each(position[:smooth], position[smooth:]) for each in (log_density, gradient))
+            position = sweep(kernel.sweep, swept, control, key, position, control.sweeping & first & ~placed)
+            if smooth:
+                plan = jnp.where(first, 0.0, plan)
+                placed |= first
+            else:
+                value = log_density(position[:0], position)
         moving, stepwise = position[:smooth], position[smooth:]
         acceptance, outcome = jnp.ones(()), jnp.zeros(())
         if smooth:
@@ -98,7 +103,7 @@ def run_chunk(kernel: Kernel, rows: Array, packed_control: Array, data: Array) -
     # Filled with the data's leading zero, since XLA aborts on a single kernel with an unused argument.
     output = jnp.full((len(rows), size + smooth + len(Statistic)), data[0])
     carry = jnp.zeros(size), jnp.zeros(()), jnp.zeros(smooth), control.log_step, output
-    return lax.fori_loop(0, control.rows, iterate, carry)[-1]
+    return lax.fori_loop(0, passes * control.rows, iterate, carry)[-1]
 
 
 def _total(terms: list[Array]) -> Array:

@@ -48,7 +48,7 @@ def _climb(target: Target, settings: Floats, points: Floats, rng: np.random.Gene
     (count, size), rows = points.shape, np.arange(len(points))
     each, history = _affordable(target, 2 * CANDIDATES * count) // count + 2, []
     for _ in range(MOST_CLIMBS):
-        shares = float(size) ** -rng.random((count, each, 1)) ** 0.3
+        shares = float(size) ** -(rng.random((count, each, 1)) ** 0.3)
         steps = rng.standard_normal((count, each, size)) * np.exp(rng.uniform(-4, 1, (count, each, 1)))
         steps *= (rng.random(steps.shape) < 2 * shares) & (np.arange(each) > 0)[:, None]
         mutants = np.clip(points[:, None] + steps, *target.count_limits)
