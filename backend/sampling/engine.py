@@ -16,6 +16,7 @@ from dsl.backend.sampling.legs import Leg, Task, walk
 from dsl.backend.sampling.protocol import Kernel
 from dsl.grammar.errors import Error
 
+THREADED_PLATFORM = "cpu"
 WORTH_A_GPU = 300_000  # values in one gradient; with fewer, launching its kernels takes longer than the CPU
 
 
@@ -25,7 +26,7 @@ class Engine:
     def __init__(self, kernel: Kernel, data: Floats, cost: float, width: int) -> None:
         self.kernel, self.recipe = kernel, (data, cost, width)
         device = _device(cost)
-        self.width = 0 if device.platform == "cpu" else width
+        self.width = 0 if device.platform == THREADED_PLATFORM else width
         with jax.enable_x64():
             self.data = jax.device_put(data, device)
             self.program = executable(kernel, device, self.width)
