@@ -17,6 +17,8 @@ FOLDS = 3  # each fits the next one's proposal; with only two, their errors woul
 LEAST_DRAWS = 30
 MOST_ITERATIONS, TOLERANCE = 1000, 1e-9
 PROPOSALS_PER_DRAW = 4
+# A costly density is first tried with few of the draws, which settles it if the error is small.
+QUICK_WORK, QUICK_DRAWS, SMALL_ERROR = 1e8, 1000, 0.005
 
 
 class Integral(NamedTuple):
@@ -66,9 +68,16 @@ def bridge(run: Run, rng: np.random.Generator) -> Integral:
     if run.positions.shape[1] < LEAST_DRAWS:
         raise Error(f"the evidence needs at least {LEAST_DRAWS} draws a chain", hint="Leave `draws` out.")
     folds = np.array_split(run.positions, FOLDS, axis=1)
-    logs, errors = np.transpose([_fold(density, folds[i - 1], folds[i], rng) for i in range(FOLDS)])
-    # Where the folds disagree by more than their own errors allow, believe their spread.
-    error = max(np.sqrt(np.square(errors).sum()) / FOLDS, logs.std(ddof=1) / math.sqrt(FOLDS))
+    count = len(run.flat_positions)
+    work = 2.0 * (1 + PROPOSALS_PER_DRAW) * count * run.target.density.program.values_per_run
+    thinning = int(min(work / QUICK_WORK, count / QUICK_DRAWS, run.positions.shape[1] / LEAST_DRAWS))
+    for step in (thinning, 1) if thinning > 2 else (1,):
+        results = [_fold(density, folds[i - 1], folds[i][:, ::step], rng) for i in range(FOLDS)]
+        logs, errors = np.transpose(results)
+        # Where the folds disagree by more than their own errors allow, believe their spread.
+        error = max(np.sqrt(np.square(errors).sum()) / FOLDS, logs.std(ddof=1) / math.sqrt(FOLDS))
+        if error < SMALL_ERROR:
+            break
     return Integral(float(logs.mean()), float(error))
 
 

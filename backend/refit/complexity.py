@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsl.backend.graph.program import BATCH_VALUES
 from dsl.backend.graph.store import Floats, Mask
 from dsl.backend.refit.bridge import log_mean_exp
 from dsl.backend.refit.jobs import STARTS, maximised_likelihoods
@@ -144,14 +143,7 @@ def monte_carlo(model: OpenModel, maximiser: Maximiser, draws: int, rng: np.rand
         valid = np.isfinite(rows).all(axis=1)  # parameters that give no distribution propose nothing
         rows, sources = rows[valid], np.flatnonzero(valid) // each
         found = maximiser.maximise(rows, False, STARTS, rng)
-        table = np.concatenate(
-            [
-                maximiser.log_likelihood(
-                    np.tile(components, (len(part), 1)), part.repeat(COMPONENTS, axis=0)
-                )[0]
-                for part in np.array_split(rows, 1 + rows.size * COMPONENTS // BATCH_VALUES)
-            ]
-        ).reshape(len(rows), COMPONENTS)
+        table = maximiser.log_likelihoods(components, rows)
         proposal = log_mean_exp(table, 1)
         log_weights = np.full(len(valid), -np.inf)
         log_weights[valid] = np.fmax(found.values, table.max(axis=1)) - proposal

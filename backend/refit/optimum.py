@@ -106,6 +106,10 @@ class Maximiser:
         values, gradients = self.objective(positions, self.settings(given, False), False)
         return values - self.target.mirrors.log_copies, gradients
 
+    def log_likelihoods(self, positions: Floats, given: Floats) -> Floats:
+        """Of each row of given values at each position."""
+        return self.objective.table(positions, self.settings(given, False)) - self.target.mirrors.log_copies
+
     def maximise(
         self, given: Floats, with_prior: bool, starts: int, rng: np.random.Generator, settle: bool = False
     ) -> Maxima:

@@ -15,7 +15,6 @@ import dsl
 COIN = "model { for (i in 1:length(y)) { y[i] ~ dbern(theta) }  theta ~ dunif(0, 1) }"
 TOSSES = {"y": [1, 0, 1, 1, 0, 1]}
 COUNT = {"k": 700, "n": 1500}  # more data sets than one batch takes
-LONG = pytest.mark.skipif(os.environ.get("DSL_LONG_TESTS") != "1", reason="set DSL_LONG_TESTS=1")
 CALLS = {
     "sample": lambda **options: dsl.sample(dsl.compile(COIN, TOSSES), progress=False, **options)["theta"],
     "cross_validate": lambda **options: (
@@ -45,7 +44,7 @@ def test_a_dask_cluster_gives_the_serial_result(client, name):
     np.testing.assert_array_equal(CALLS[name](seed=1, executor=client.get_executor()), CALLS[name](seed=1))
 
 
-@pytest.mark.parametrize("name", ["cross_validate", pytest.param("sample", marks=LONG)])
+@pytest.mark.parametrize("name", ["cross_validate", pytest.param("sample", marks=pytest.mark.long)])
 def test_a_killed_worker_loses_nothing(client, name):
     def busy(dask_worker):
         return os.getpid() if dask_worker.state.executing_count else None

@@ -83,21 +83,53 @@ SIMULATED = {model: data for model, (_, data) in LIBRARY.items() if data.removes
 IDLE = {"error", "graded_error"}  # for most people, these belong to a strategy that they do not use
 
 
-@pytest.mark.parametrize("model", SIMULATED)
+QUICK = ("gcm.bug", "rehearsal.bug", "mass_at_chance.bug", "ordered_mixture.bug", "diffusion_informative.bug")
+LAGS = {"t": [1, 2, 4, 7, 12, 21, 35, 59, 99], "n": 18, "k": np.zeros((12, 9))}
+DECAYS, BASELINES = {"mu_alpha": 0.35, "lambda_alpha": 50}, {"mu_beta": 0.25, "lambda_beta": 100}
+# For the models whose example data are real: a design, and the values to simulate it at.
+DESIGNS = {
+    "coin_biased.bug": ({"k": 0, "n": 200}, {"theta": 0.7}),
+    "retention_pooled.bug": (LAGS, {"alpha": 0.35, "beta": 0.25}),
+    "retention_individual.bug": (
+        LAGS,
+        {"alpha": np.linspace(0.1, 0.6, 12), "beta": np.linspace(0.4, 0.1, 12)},
+    ),
+    "retention.bug": (LAGS, DECAYS | BASELINES),
+    "retention_shared.bug": (LAGS, DECAYS | {"beta": 0.25}),
+    "retention_compare.bug": (LAGS, DECAYS | BASELINES | {"z": 0}),
+}
+
+
+def test_every_model_with_a_parameter_has_true_values():
+    assert {*SIMULATED, *DESIGNS, "coin_fair.bug"} == set(LIBRARY)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [pytest.param(each, marks=[] if each in QUICK else pytest.mark.long) for each in SIMULATED | DESIGNS],
+)
 def test_true_values_are_recovered(model):
-    fit = fit_of(model, SIMULATED[model])
-    for name, truth in EXAMPLES[SIMULATED[model].removesuffix(".json")].truth.items():
+    if model in DESIGNS:
+        design, truths = DESIGNS[model]
+        data = {"k": dsl.simulate(model, design, fixed=truths, draws=1, seed=1)["k"][0, 0]}
+        fit = fit_of(model, design | data)
+    else:
+        truths, fit = EXAMPLES[SIMULATED[model].removesuffix(".json")].truth, fit_of(model, SIMULATED[model])
+    for name, truth in truths.items():
         if name not in IDLE:
             low, high = np.quantile(fit[name], [0.0005, 0.9995], axis=(0, 1))
             assert np.all((low <= truth) & (truth <= high)), name
     prior = dsl.simulate(fit.model, draws=200, seed=1)
-    assert np.mean([fit[name].std() / prior[name].std() for name in map(str, informed(fit))]) < 0.75
+    informed = {each.statement.target.name for each in fit.model.roles.sampled} - IDLE
+    informed -= {
+        "lambda_alpha",
+        "lambda_beta",
+    }  # their prior has no spread to speak of, but for rare huge draws
+    ratios = [np.mean(fit[name].std(axis=(0, 1)) / prior[name].std(axis=(0, 1))) for name in informed]
+    assert np.mean(ratios) < 0.75
 
 
-def informed(fit):
-    return {each.statement.target.name for each in fit.model.roles.sampled} - IDLE
-
-
+@pytest.mark.long
 def test_strategies_match_their_exact_posterior():
     data = dsl.read_data("strategies.json")
     error = (np.arange(400) + 0.5) / 800

@@ -85,6 +85,7 @@ def test_retention_bayes_factor_for_the_shared_baseline():
     assert found.log == pytest.approx(math.log(9.86), abs=QUADRATURE_ERROR + 3 * found.error)
 
 
+@pytest.mark.long
 def test_retention_bayes_factor_without_the_floor_on_the_precision():
     models = []
     for name in ("retention_shared", "retention"):

@@ -8,6 +8,9 @@ import pytest
 from scipy import optimize, special, stats
 
 import dsl
+from dsl.backend.refit.jobs import maximised_likelihoods
+from dsl.backend.refit.variants import OpenModel
+from dsl.evaluation.arguments import observations_of
 
 COIN = "model { for (i in 1:length(y)) { y[i] ~ dbern(theta) }  theta ~ dunif(0, 1) }"
 TOSSES = np.array([1, 0, 1, 1, 0, 1])
@@ -131,6 +134,25 @@ def test_data_informed_mimicry_draws_from_the_posterior():
         "coin_biased", "coin_fair", {"k": 12, "n": 20}, informed=True, datasets=16_000, seed=1
     )
     assert found.probability[0] == pytest.approx(stats.betabinom.pmf([8, 12], 20, 13, 9).sum(), abs=0.015)
+
+
+def test_batched_maxima_of_a_kinked_likelihood_are_global():
+    """A fine grid bounds each maximum from below."""
+    data = dsl.read_data("retention.json")
+    opened = OpenModel(observations_of(dsl.compile("retention_pooled", data)))
+    rng, grid = np.random.default_rng(1), np.linspace(1e-9, 1 - 1e-9, 300)
+
+    def recall(alpha, beta):
+        return np.minimum(1, np.exp(-alpha[..., None] * data["t"][:9]) + beta[..., None])
+
+    k = rng.binomial(18, recall(*rng.random((2, 200, 3))))
+    theta = np.minimum(recall(grid[:, None], grid).reshape(-1, 9), 1 - 1e-15)
+    kernels = k.sum(axis=1) @ np.log(theta).T + (18 - k).sum(axis=1) @ np.log1p(-theta).T
+    on_grid = kernels.max(axis=1) + np.log(special.comb(18, k)).sum(axis=(1, 2))
+    found, converged = maximised_likelihoods(opened, k.reshape(200, -1), np.random.SeedSequence(1), None)
+    assert converged.all()
+    assert (found > on_grid - 1e-6).all()
+    assert np.median(found - on_grid) < 0.01
 
 
 def test_prequential_steps():
