@@ -46,6 +46,7 @@ class GraphicalModel:
         self._dot = dot = Digraph(
             graph_attr={
                 "fontname": FONT,
+                "bgcolor": "white",  # black lines would vanish on a dark page
                 "ranksep": "0.4",
                 "nodesep": "0.3",
                 "packmode": "array_i2",

@@ -107,6 +107,8 @@ def _density(axes: Axes, values: Floats, prior: Floats, kind: str) -> None:
         grid, heights = curve(prior, low, high)
         axes.plot(grid, heights, "--", color=ORANGE, linewidth=1.3, label="prior", zorder=3)
         axes.set_ylim(top=1.05 * np.clip(heights.max(), density.max(), 2 * density.max()))  # a spike is cut
+    if max(-low, high) > min(1000, 100 * (high - low)) or high - low < 0.05:  # the ticks have many digits
+        axes.locator_params("x", nbins=3)
 
 
 def forest(chosen: Selection) -> Figure:

@@ -21,7 +21,7 @@ from dsl.pictures.selection import choose, default_names
 from dsl.tables import as_text
 from dsl.writing import write_bytes
 
-MOST_ROWS, MOST_ROWS_OF_A_NODE, MOST_PREDICTED = 120, 25, 4
+MOST_ROWS, MOST_ROWS_OF_A_NODE, MOST_PREDICTED = 120, 30, 4
 SHOWN_DPI, DRAWN_DPI = 96, 130
 
 
@@ -38,11 +38,10 @@ class Report:
 
     def __init__(self, fit: Fit) -> None:
         text = files("dsl.pictures").joinpath("report.html").read_text(encoding="utf-8")
-        # Scalars come first, or a long array would bury them.
-        names = sorted(default_names(fit), key=lambda name: select(fit.model, name)[2].size > 1)
-        chosen = (
-            choose(fit, names, min(MOST_ROWS, max(2, len(names)) * MOST_ROWS_OF_A_NODE)) if names else None
-        )
+        sizes = {name: select(fit.model, name)[2].size for name in default_names(fit)}
+        names = sorted(sizes, key=lambda name: sizes[name] > 1)  # a long array would bury the scalars
+        rows = min(MOST_ROWS, sum(min(size, MOST_ROWS_OF_A_NODE) for size in sizes.values()))
+        chosen = choose(fit, names, rows) if names else None
         self.html = (
             Environment(autoescape=True, undefined=StrictUndefined)
             .from_string(text)

@@ -13,6 +13,7 @@ from dsl.grammar.files import FilePath, read_text
 from dsl.grammar.parser import parse
 from dsl.sources import scripts
 from dsl.sources.documents import MODEL, label_of, read_document
+from dsl.sources.pasting import as_typed
 from dsl.sources.project import Findings, Note, Project, Reference, Settings, Values
 from dsl.sources.r_code import is_r_code, read_r_code
 from dsl.sources.roles import sort_values
@@ -78,13 +79,14 @@ def _read_text(source: Source, suffix: str, dialect: ir.Dialect | None) -> Findi
         raise Error(f"{source.name} is empty")
     if suffix == ".py":
         return scripts.read_run_file(source)
-    if scripts.is_script(source.text):
-        return scripts.read_script(source)
-    if suffix != ".odc" and (is_r_code(source.text) or suffix == ".r"):
-        found = read_r_code(source)
+    code = replace(source, text=as_typed(source.text))
+    if scripts.is_script(code.text):
+        return scripts.read_script(code)
+    if suffix != ".odc" and (is_r_code(code.text) or suffix == ".r"):
+        found = read_r_code(code)
         if found.models or found.settings:
             return found
-        if is_r_code(source.text) and not MODEL.search(source.text):
+        if is_r_code(code.text) and not MODEL.search(source.text):
             raise Error(f"{source.name} is R code that neither holds a model nor runs one")
     if R_DUMP.match(source.text) and not MODEL.search(source.text):
         return Findings()

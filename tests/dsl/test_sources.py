@@ -244,3 +244,17 @@ def test_a_short_burn_in_is_no_warm_up(write):
     script = "check('m.txt')\ncompile(1)\nupdate(1)\nset(mu)\nupdate(999)"
     project = gather(write({"s.txt": script, "m.txt": MODEL}))
     assert project.sample_options() == {"chains": 1, "monitor": ["mu"]}
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        "check(\u2018m.bug\u2019)\ndata('Ann\u2019s \u2013 1.txt')\ncom\u00adpile(\u200b3)",
+        'model\u00a0in \u201cm.bug\u201d\ndata in "Ann\u2019s \u2013 1.txt"\ncompile,\u00a0nchains(\u200b3)',
+        "d <\u2212 list(N = 2, y = c(1, 3))\njags.model(\u201cm.bug\u201d, d, n.chains = 3)",
+    ],
+)
+def test_scripts_pasted_from_a_word_processor(write, run):
+    *_, script = write({"m.bug": MODEL, "Ann\u2019s \u2013 1.txt": DATA, "run.txt": run})
+    project = gather(script)
+    assert plain(project.data) == [VALUES] and project.settings.chains == 3
