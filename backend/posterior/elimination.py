@@ -90,7 +90,7 @@ def eliminate(graph: Graph, tables: Tables, numbers: Ids) -> tuple[Ids, list[Con
             members[ragged_ranges(degree[group])] = numbers[each.members[group[each.owners]]]
             moves = tables.steps(members, variables[:, None])[states.row, :, 0]
             own_states = np.arange(sizes[variables[0]])[:, None, None]
-            weights = _sum_logs(
+            weights = sum_logs(
                 Cells(graph, tables.entries[tables.positions(members, states) + own_states * moves])
             )
             total = _sum_states(weights.swapaxes(0, 1)).ids
@@ -103,7 +103,7 @@ def eliminate(graph: Graph, tables: Tables, numbers: Ids) -> tuple[Ids, list[Con
     return np.concatenate(terms), conditionals
 
 
-def _sum_logs(parts: Cells) -> Cells:
+def sum_logs(parts: Cells) -> Cells:
     if parts.shape[-1] <= SHORT_SUM:
         return sym.total([parts[..., i] for i in range(parts.shape[-1])])
     possible = ~parts.is_literal(-np.inf).any(axis=-1)

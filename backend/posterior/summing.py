@@ -10,6 +10,7 @@ from dsl.backend.graph.layout import ragged_ranges
 from dsl.backend.graph.rebuild import reapply
 from dsl.backend.graph.store import Graph, Ids, Mask, Op, take_rows
 from dsl.backend.posterior.elimination import Conditional, eliminate, plan_rounds
+from dsl.backend.posterior.hidden_chains import sum_chains
 from dsl.backend.posterior.order import Order
 from dsl.backend.posterior.pieces import Piece
 from dsl.backend.posterior.roles import Roles
@@ -159,9 +160,11 @@ class Summation:
                     piece.build(graph, partial(at, rows, states), inside).ids, states.row.shape
                 )
                 numbers.append(tables.add(states.scopes, states.offsets, states.tabulated(values.copy())))
-        totals, conditionals = eliminate(graph, tables, np.concatenate(numbers))
+        chain_totals, chained = sum_chains(graph, tables, every := np.concatenate(numbers))
+        totals, conditionals = eliminate(graph, tables, every[~chained])
+        conditionals += eliminate(graph, tables, every[chained])[1]  # NumPy recovers them in parallel rounds
         graph.sparse = False
-        return [*terms, totals], conditionals
+        return [*terms, totals, *chain_totals], conditionals
 
 
 def _unrolled(stage: Stage) -> list[Part] | None:

@@ -4,14 +4,16 @@ Weights that depend on data alone are pushed down through every linear operation
 terms once, and leaves sufficient statistics: the sum of y[i] log p becomes (sum of y) log p.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
 from dsl.backend.graph import ops
+from dsl.backend.graph.batching import SMALL, WORTH_JOINING
 from dsl.backend.graph.cells import distinct_rows, mix, row_keys
 from dsl.backend.graph.cone import Cone, Part
-from dsl.backend.graph.store import Floats, Graph, Ids, Mask
+from dsl.backend.graph.store import Floats, Graph, Ids, Mask, Op
 
 WORTH_MERGING = 0.6  # fewer rows than this share make up for the gathers that merging brings
 SIGNS = {ops.ADD: (1, 1), ops.SUBTRACT: (1, -1), ops.NEGATE: (-1,), ops.SUM: (1,), ops.CUT: (1,)}
@@ -93,10 +95,16 @@ def _grouped(graph: Graph, weight: Floats, active: Mask) -> Terms:
     cells = np.flatnonzero(active)
     fixed, cells = cells[graph.known[cells] & (weight[cells] != 0)], cells[~graph.known[cells]]
     terms = Terms(float(weight[fixed] @ graph.value[fixed]), [], [], [])
-    for own in np.split(cells, np.flatnonzero(np.diff(graph.owner[cells])) + 1) if cells.size else ():
-        if graph.owner[own[0]] >= 0 and graph.nodes[graph.owner[own[0]]].op is ops.REQUIRE:
-            terms.walls.append(own)
-        else:
-            terms.cells.append(own)
-            terms.weights.append(weight[own])
+    by_node = np.split(cells, np.flatnonzero(np.diff(graph.owner[cells])) + 1) if cells.size else []
+    alike: dict[tuple[Op | None, int], list[Ids]] = defaultdict(list)
+    for own in by_node:
+        owner = graph.owner[own[0]]
+        alike[graph.nodes[owner].op if owner >= 0 else None, owner if len(own) > SMALL else -1].append(own)
+    for (op, _), parts in alike.items():
+        for own in [np.concatenate(parts)] if len(parts) >= WORTH_JOINING else parts:
+            if op is ops.REQUIRE:
+                terms.walls.append(own)
+            else:
+                terms.cells.append(own)
+                terms.weights.append(weight[own])
     return terms

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dsl.backend.graph.instructions import Scan
 from dsl.backend.graph.store import Floats
+from dsl.backend.posterior.hidden_chains import FORWARD_SUM
 from dsl.backend.posterior.target import Target
 from dsl.backend.sampling.checkpoint import Checkpoint
 from dsl.backend.sampling.engine import Engine
@@ -74,7 +76,10 @@ class Runner:
             data=Packing.of(arrays),
             density_arrays=len(target.density.arrays),
         )
-        self.engine = Engine(self.kernel, Packing.pack(arrays), self.cost, chains)
+        looping = any(
+            isinstance(each, Scan) or each.op is FORWARD_SUM for each in target.density.code.code.steps
+        )
+        self.engine = Engine(self.kernel, Packing.pack(arrays), 0 if looping else self.cost, chains)
 
     def iteration_cost(self, chain: Chain) -> float:
         leapfrogs = min(chain.tuned.length / math.exp(chain.log_step), chain.tuned.most_leapfrogs)
