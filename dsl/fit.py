@@ -190,7 +190,7 @@ class Fit:
         checkpoint: FilePath | None = None,
         executor: Executor | None = None,
     ) -> "Fit":
-        """A fit with these draws and this many more a chain (by default as many again), with no new warm-up."""
+        """A fit with this many more draws a chain (by default as many again), and no new warm-up."""
         from dsl.sampling import extend
 
         return extend(self, self.shape[1] if draws is None else draws, progress, checkpoint, executor)

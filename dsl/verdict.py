@@ -54,6 +54,6 @@ def complaints(run: Run, open_ended: bool) -> list[str]:
         names = model.listed(run.target.kept[np.argsort(-shift)[:2]])
         found.append(
             f"{share:.0%} of the trajectories diverged, most of all at extreme values of {names}, so those "
-            "tails may be under-explored. A more informative prior there, or a longer `warmup`, usually helps."
+            "tails may be under-explored. A tighter prior there, or a longer `warmup`, usually helps."
         )
     return found

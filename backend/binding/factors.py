@@ -232,12 +232,13 @@ class BoundModel:
     def names(self, cells: Ids) -> list[str]:
         """The elements that these cells are, stochastic ones by preference."""
         found: dict[int, str] = {}
+        places: list[tuple[str, Ids, Ids | None]]
         places = [(each.statement.target.name, each.x, each.elements) for each in self.factors]
         places += [(name, ids, None) for name, ids in self.variables.items() if name in self.defined]
         for name, ids, elements in places:
             for place in np.flatnonzero(np.isin(ids, cells)):
                 position = place if elements is None else elements.flat[place]
-                found.setdefault(int(ids.flat[place]), self.element_at(name, position))
+                found.setdefault(int(ids.flat[place]), self.element_at(name, int(position)))
         return [found[cell] for cell in cells.tolist() if cell in found]
 
     def listed(self, cells: Ids, most: int = 6) -> str:

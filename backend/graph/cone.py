@@ -112,7 +112,7 @@ class Part:
         return Part(self.index, self.node, self.rows[keep], [take_rows(arg, keep) for arg in self.args])
 
     def writes_any(self, marked: Mask) -> Mask:
-        return marked[self.node.cells].reshape(self.node.rows, -1).any(axis=1)[self.rows]
+        return np.asarray(marked[self.node.cells].reshape(self.node.rows, -1).any(axis=1))[self.rows]
 
     def reads_any(self, marked: Mask) -> Mask:
         found = np.zeros(len(self.rows), bool)

@@ -22,8 +22,9 @@ def _series_log(x: Array) -> Array:
     mantissa = lax.bitcast_convert_type(bits - ((biased - 1023) << 52), jnp.float64)
     exponent = lax.bitcast_convert_type(biased | TWO_TO_52_BITS, jnp.float64) - 2.0**52
     ratio = (mantissa - 1) / (mantissa + 1)
-    square, series = ratio * ratio, 2 / 19
-    for power in range(17, 0, -2):
+    square = ratio * ratio
+    series = square * (2 / 19) + 2 / 17
+    for power in range(15, 0, -2):
         series = series * square + 2 / power
     result = jnp.where(exponent > 0, exponent - 1023, -math.inf) * math.log(2) + ratio * series
     return jnp.where(

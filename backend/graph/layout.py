@@ -5,6 +5,7 @@ A gather costs several times an arithmetic operation, and its gradient is a scat
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -48,10 +49,10 @@ def common_grid(rows: int, cuts: list[int]) -> Shape:
         if all(cut % other == 0 or other % cut == 0 for other in kept):
             kept.add(cut)
     sizes = sorted(kept, reverse=True)
-    return tuple(outer // inner for outer, inner in zip(sizes, sizes[1:], strict=False))
+    return tuple(outer // inner for outer, inner in pairwise(sizes))
 
 
-def squeeze_repeats(index: Ids) -> Ids:
+def squeeze_repeats(index: np.ndarray) -> np.ndarray:
     """Cut to length 1 each axis along which nothing changes."""
     for axis in range(index.ndim):
         first = index[(slice(None),) * axis + (slice(1),)]
@@ -110,9 +111,7 @@ def as_strided(index: Ids, size: int) -> Strided | None:
     if not index.ndim:
         return Strided(((start, 1, 1),), (0,))
     strides = [int(index.flat[math.prod(index.shape[axis + 1 :])]) - start for axis in range(index.ndim)]
-    regular = start + sum(
-        step * along for step, along in zip(strides, np.indices(index.shape, sparse=True), strict=True)
-    )
+    regular = start + sum(map(np.multiply, strides, np.indices(index.shape, sparse=True)))
     if min(strides) <= 0 or (index != regular).any():
         return None
     axes = sorted(range(index.ndim), key=lambda axis: -strides[axis])

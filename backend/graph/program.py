@@ -222,7 +222,7 @@ class _Planner:
 
     @staticmethod
     def _join(
-        slots: Ids, positions: Ids, sizes: Any, trim: bool
+        slots: np.ndarray, positions: Ids, sizes: Any, trim: bool
     ) -> tuple[tuple[tuple[int, int, int], ...], Ids]:
         """The slots to join, in order of first use, and each cell's position in the result."""
         if not trim and (slots == (only := int(slots.flat[0]))).all():

@@ -210,7 +210,7 @@ class Coordinates:
                 sym.require(sym.at_most(low, high, True)),
             ]
         elif low is not None or high is not None:
-            value, kind = high - sym.exp(free) if low is None else low + sym.exp(free), "log"  # type: ignore[operator]
+            value, kind = high - sym.exp(free) if low is None else low + sym.exp(free), "log"
             self.log_jacobians.append(free)
         self.graph.connect(cells, value.ids)
         self.blocks.append(Block(cells, coordinates, lambda x: unbounded(x) - origin, kind))

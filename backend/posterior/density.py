@@ -34,10 +34,8 @@ class Density:
         outputs = [*terms.cells, *terms.walls]
         self.program = Program(graph, outputs, [*blocks, settings], any_order=True)
         weights = [*terms.weights, *(np.ones(len(each)) for each in terms.walls)]
-        outputs, weights = (
-            [each[order] for each, order in zip(arrays, self.program.orders, strict=True)]
-            for arrays in (outputs, weights)
-        )
+        outputs = [each[order] for each, order in zip(outputs, self.program.orders, strict=True)]
+        weights = [each[order] for each, order in zip(weights, self.program.orders, strict=True)]
         self.cells = np.concatenate([np.empty(0, np.intp), *outputs])
         self.weights = np.concatenate([np.empty(0), *weights])
         self.constant = terms.constant

@@ -78,7 +78,7 @@ class Conditional:
 
 
 def eliminate(graph: Graph, tables: Tables, numbers: Ids) -> tuple[Ids, list[Conditional]]:
-    """Sum the numbered tables over all their variables. Returns log-density terms, and what recovery needs."""
+    """Sum the numbered tables over all their variables. Returns log terms, and what recovery needs."""
     terms, conditionals, sizes = [np.empty(0, np.intp)], [], tables.sizes
     for each in plan_rounds(tables.scopes[numbers], sizes, np.inf):
         degree = np.bincount(each.owners)
@@ -89,7 +89,7 @@ def eliminate(graph: Graph, tables: Tables, numbers: Ids) -> tuple[Ids, list[Con
             members = np.zeros((len(variables), degree[group].max()), np.intp)
             members[ragged_ranges(degree[group])] = numbers[each.members[group[each.owners]]]
             moves = tables.steps(members, variables[:, None])[states.row, :, 0]
-            own_states = np.arange(sizes[variables[0]])[:, None, None]
+            own_states = np.arange(int(sizes[variables[0]]))[:, None, None]
             weights = sum_logs(
                 Cells(graph, tables.entries[tables.positions(members, states) + own_states * moves])
             )

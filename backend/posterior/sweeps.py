@@ -4,6 +4,7 @@ Coordinates of one colour share no term of the density, so they can all be updat
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -54,7 +55,7 @@ def _colour(term: Ids, coordinate: Ids, terms: int, coordinates: int) -> Ids:
         term[order].tolist(),
     )
     taken, colours = [0] * terms, []  # a bit for each colour
-    for start, stop in zip(starts, starts[1:], strict=False):
+    for start, stop in pairwise(starts):
         used = 0
         for each in listed[start:stop]:
             used |= taken[each]

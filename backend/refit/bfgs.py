@@ -75,7 +75,8 @@ def minimise(objective: Objective, starts: Floats, tolerance: float) -> Minima:
         np.zeros((count, size)),
         np.zeros(count),
         np.zeros((count, 2)),
-        *np.zeros((2, count), np.intp),
+        np.zeros(count, np.intp),
+        np.zeros(count, np.intp),
         np.ones(count, bool),
         np.zeros(count, bool),
     ).keep(np.isfinite(values) & bool(size))

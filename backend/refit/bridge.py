@@ -88,7 +88,7 @@ def _fold(
     mean, factor = fitted_normal(training.reshape(-1, size))
     constant = np.log(np.diag(factor)).sum() + size / 2 * math.log(2 * math.pi) - math.log(2)
 
-    def log_ratios(z: Floats) -> Floats:
+    def log_ratios(z: np.ndarray) -> Floats:
         """Of the density, whitened and made symmetric, to a standard normal."""
         offsets = z @ factor.T
         both = np.logaddexp(density(mean + offsets), density(mean - offsets))

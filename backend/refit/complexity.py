@@ -145,7 +145,7 @@ def monte_carlo(model: OpenModel, maximiser: Maximiser, draws: int, rng: np.rand
         found = maximiser.maximise(rows, False, STARTS, rng)
         table = maximiser.log_likelihoods(components, rows)
         proposal = log_mean_exp(table, 1)
-        log_weights = np.full(len(valid), -np.inf)
+        log_weights = np.full(valid.shape, -np.inf)
         log_weights[valid] = np.fmax(found.values, table.max(axis=1)) - proposal
         log = float(log_mean_exp(log_weights))
         weights = np.exp(log_weights - log)

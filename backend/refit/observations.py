@@ -1,5 +1,6 @@
 """Which factors of a model are its data, and the likelihood of each observation."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -16,7 +17,11 @@ from dsl.backend.posterior.roles import Roles
 from dsl.backend.posterior.target import joined
 from dsl.grammar.errors import Error
 
-EXACT_MEANS = {"dbern": lambda p: p, "dbin": lambda p, n: p * n, "dpois": lambda mean: mean}
+EXACT_MEANS: dict[str, Callable[..., Cells]] = {
+    "dbern": lambda p: p,
+    "dbin": lambda p, n: p * n,
+    "dpois": lambda mean: mean,
+}
 EXACT_MEANS["dnorm"] = lambda mean, precision: mean
 
 

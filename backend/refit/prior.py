@@ -51,7 +51,7 @@ class Prior:
         for factor in factors:
             if factor.observed:
                 terms.append(factor.log_density(graph).ids)
-            elif factor.conditional or not factor.draw_arguments(graph)[0].apply:
+            elif factor.conditional or not factor.drawable:
                 self.drawable = False
             elif factor.censoring.ends:
                 terms += self._log_masses([factor])

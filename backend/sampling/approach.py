@@ -43,12 +43,11 @@ def approach(
     runner: Runner, settings: Floats, given: list[Floats], count: int, rng: np.random.Generator
 ) -> list[Chain]:
     """`count` chains. Those with a given start keep to wherever it leads."""
-    starts = [*given, *find_starts(runner.target, settings, max(count, 4) + 1, rng)]
+    starts = [*given, *find_starts(runner.target, settings, max(count, 4) + 1, rng, known=given)]
     scouts, masses = scout(runner, settings, np.array(starts), -np.inf, rng)
     if competitive(masses, runner.size).mean() <= AGREEMENT:
-        more, more_masses = scout(
-            runner, settings, find_starts(runner.target, settings, EXTRA_SCOUTS, rng), masses.max(), rng
-        )
+        others = find_starts(runner.target, settings, EXTRA_SCOUTS, rng, known=starts)
+        more, more_masses = scout(runner, settings, others, masses.max(), rng)
         scouts, masses = scouts + more, np.append(masses, more_masses)
     good = np.flatnonzero(competitive(masses, runner.size))
     good = good[good >= len(given)] if (good >= len(given)).any() else good

@@ -123,8 +123,8 @@ class Runner:
                 own[done:stop] = rows
                 chain.position, chain.log_step = rows[-1, : self.size], rows[-1, ends + Statistic.LOG_STEP]
             done = stop
-        trace = Trace(
-            *np.split(output[..., :-2], [self.size, ends], axis=-1), output[..., -2], output[..., -1]
+        trace = Trace._make(
+            [*np.split(output[..., :-2], [self.size, ends], axis=-1), output[..., -2], output[..., -1]]
         )
         iterations = trace.leapfrogs.size
         self.work += thin * (

@@ -80,7 +80,7 @@ def _score_table(count: int) -> Floats:
     return np.append(lower, -lower[-2::-1]).astype(np.float32)
 
 
-def _normal_scores(x: Floats) -> tuple[Floats, Floats]:
+def _normal_scores(x: Floats) -> tuple[np.ndarray, Floats]:
     flat = np.ascontiguousarray(x).reshape(len(x), -1)
     order = np.argsort(flat, axis=1)
     order += np.arange(len(flat))[:, None] * flat.shape[1]

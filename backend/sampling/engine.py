@@ -21,7 +21,7 @@ WORTH_A_GPU = 300_000  # values in one gradient; with fewer, launching its kerne
 
 
 class Engine:
-    """A kernel with its data. `cost` is the work that can be done in parallel. A GPU runs `width` tasks at once."""
+    """A kernel with its data. `cost` is the work that can be parallel. A GPU runs `width` tasks at once."""
 
     def __init__(self, kernel: Kernel, data: Floats, cost: float, width: int) -> None:
         self.kernel, self.recipe = kernel, (data, cost, width)

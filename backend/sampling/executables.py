@@ -101,7 +101,7 @@ def _with_known_options(lowered: Any, options: dict[str, Any]) -> Any:
 
 
 def _as_one_kernel(program: Any, *arguments: Any) -> Any:
-    """Mark the whole loop as XLA marks small ones, so that it runs with no dispatch between its operations."""
+    """Mark the whole loop as XLA marks small ones, so that no dispatch lies between its operations."""
     from jax.experimental.xla_metadata import set_xla_metadata
 
     call = jax.jit(jax.extend.core.jaxpr_as_fun(program.trace(*arguments).jaxpr))
@@ -121,9 +121,8 @@ def _load(path: Path, device: Any) -> Any:
         path.touch()
     if b"lapack_" in content:  # JAX finds these routines only when it lowers one, and crashes without them
         jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2))
-    return serialize_executable.deserialize_and_load(
-        content[32:], *map(jax.tree.structure, [((0, 0, 0), {}), 0]), device.client, [device]
-    )
+    inputs, output = jax.tree.structure(((0, 0, 0), {})), jax.tree.structure(0)
+    return serialize_executable.deserialize_and_load(content[32:], inputs, output, device.client, [device])
 
 
 def _store(path: Path, compiled: Any) -> None:

@@ -6,7 +6,6 @@ numbers are inputs too, which makes it quicker both to compile and to run.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -58,10 +57,8 @@ def run_chunk(kernel: Kernel, rows: Array, packed_control: Array, data: Array) -
         placed = plan[Plan.LEAPFROGS] == 0
         position = jnp.where(placed, row[:size], position)
         if kernel.sweep:
-            key, swept = (
-                jax.random.fold_in(jax.random.key(control.seed), i),
-                SweepArrays(*others[:4], others[4:]),
-            )
+            key = jax.random.fold_in(jax.random.key(control.seed), i)
+            swept = SweepArrays._make([*others[:4], others[4:]])
             position = sweep(kernel.sweep, swept, control, key, position, control.sweeping & first & ~placed)
             if smooth:
                 plan = jnp.where(first, 0.0, plan)

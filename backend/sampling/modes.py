@@ -27,7 +27,11 @@ def other_modes(
         return []
     tuned, known = chains[0].tuned, Hops.between(list(positions))
     scouts, _ = scout(
-        runner, tuned.settings, find_starts(runner.target, tuned.settings, count, rng), -np.inf, rng
+        runner,
+        tuned.settings,
+        find_starts(runner.target, tuned.settings, count, rng, list(positions[:, -1])),
+        -np.inf,
+        rng,
     )
     far = runner.size**0.5 + ELSEWHERE
     scouts = [each for each in scouts if known.distances(each.position[None]).min() > far**2]
@@ -56,7 +60,7 @@ class Hops:
 
     @cached_property
     def inverse_roots(self) -> Floats:
-        return np.linalg.inv(self.roots)
+        return np.linalg.inv(self.roots).astype(float)
 
     def distances(self, points: Floats) -> Floats:
         """Squared and standardised, as (parts, points)."""

@@ -56,7 +56,7 @@ def sweep(
                 jnp.where(first, new_right, jnp.where(proposal < current, right, proposal)),
             )
 
-        start = jnp.zeros((), "int32"), swept.colours == colour, current, current, current, current
+        start: tuple[Array, ...] = jnp.zeros((), "int32"), swept.colours == colour, *[current] * 4
         return lax.while_loop(lambda state: state[1].any() & (state[0] <= MOST_SHRINKS), attempt, start)[2]
 
     colours = jnp.where(active, len(swept.owners), 0).astype("int32")

@@ -1,5 +1,7 @@
 """Find points of positive density without help, even where nearly all of the prior has none."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dsl.backend.binding.checks import describe_row
@@ -13,7 +15,7 @@ from dsl.grammar.errors import Error
 CANDIDATES = 16
 MOST_REPAIRS, PATIENCE = 1500, 25
 MOST_INVERSIONS = 200
-MOST_CLIMBS = 400
+MOST_CLIMBS, MOST_FAILURES = 400, 3
 
 
 class NoStart(Error):
@@ -25,26 +27,50 @@ def first_settings(target: Target, given: Floats | None = None) -> Floats:
     return np.concatenate([np.ones(count), np.zeros(count), np.empty(0) if given is None else given])
 
 
-def find_starts(target: Target, settings: Floats, count: int, rng: np.random.Generator) -> Floats:
+def find_starts(
+    target: Target, settings: Floats, count: int, rng: np.random.Generator, known: Sequence[Floats] = ()
+) -> Floats:
+    """Possible points. If no new one is found, those that are already known serve again."""
+    try:
+        return _search(target, settings, count, rng)
+    except NoStart:
+        if not known:
+            raise
+        return np.resize(known, (count, len(target.position)))
+
+
+def _search(target: Target, settings: Floats, count: int, rng: np.random.Generator) -> Floats:
     """The best of a few random points each, or else the nearest to possible, repaired."""
     if twin := target.unwalled:
         own = first_settings(twin, settings[len(settings) - len(target.given) :])
         values = np.full((count, target.graph.size), np.nan)
         values[:, twin.kept] = twin.values(_climb(twin, own, find_starts(twin, own, count, rng), rng), own)[0]
-        points = (position_from(target, settings, each, np.zeros(len(target.position))) for each in values)
-        return np.array([repair(target, settings, each, rng) for each in points])
+        starts = [position_from(target, settings, each, np.zeros(len(target.position))) for each in values]
+        return _repaired(target, settings, np.array(starts), rng)
     each = _affordable(target, CANDIDATES * count) // count + 1
     points = _random_points(target, rng, rng.choice([0.3, 0.7, 1.5], count * each))
     faults, values = (array.reshape(count, each) for array in _score(target, settings, points)[1:])
     best = np.lexsort((-values, faults))[:, 0] + np.arange(count) * each
-    starts = points[best]
-    for place in np.flatnonzero(faults.ravel()[best]):
-        starts[place] = repair(target, settings, starts[place], rng)
-    return starts
+    return _repaired(target, settings, points[best], rng) if faults.ravel()[best].any() else points[best]
+
+
+def _repaired(target: Target, settings: Floats, points: Floats, rng: np.random.Generator) -> Floats:
+    """Points that cannot be repaired give way to copies of the others."""
+    faults, found, failures = _score(target, settings, points)[1], [], 0
+    for place in np.argsort(faults, kind="stable"):
+        try:
+            found.append(repair(target, settings, points[place], rng) if faults[place] else points[place])
+        except NoStart:
+            if (failures := failures + 1) < min(MOST_FAILURES, len(points)):
+                continue
+            if not found:
+                raise
+            break
+    return np.resize(found, points.shape)
 
 
 def _climb(target: Target, settings: Floats, points: Floats, rng: np.random.Generator) -> Floats:
-    """A random search uphill. Through a bijection it moves ordered nodes together, as slice updates cannot."""
+    """A random search uphill. A bijection moves ordered nodes together, as slice updates cannot."""
     (count, size), rows = points.shape, np.arange(len(points))
     each, history = _affordable(target, 2 * CANDIDATES * count) // count + 2, []
     for _ in range(MOST_CLIMBS):
@@ -74,6 +100,9 @@ def _random_points(target: Target, rng: np.random.Generator, scales: Floats) -> 
             rng.random(reach.shape) < 0.5, reach, np.where(np.isfinite(high), high - low, 1)[bounded]
         )
         points[:, bounded] = low[bounded] + rng.random(reach.shape) * reach
+        # Counts that bound each other, as survivors and their population do, are all possible when equal.
+        common = np.exp(rng.uniform(-2, 9, (len(points[1::3]), 1)))
+        points[1::3, bounded] = np.clip(common, low[bounded] + 0.5, high[bounded] - 0.5)
     return points
 
 
@@ -139,11 +168,8 @@ def no_start(target: Target, settings: Floats, point: Floats) -> NoStart:
             isinstance(source, Factor)
             and (faulty & ~source.rows_with(summed, source.x, *source.parents)).any()
         ):
-            return NoStart(
-                f"no values were found that make this possible: {describe_row(model, source, int(faulty.argmax()))}",
-                source.span,
-                hint,
-            )
+            row = describe_row(model, source, int(faulty.argmax()))
+            return NoStart(f"no values were found that make this possible: {row}", source.span, hint)
     names = model.listed(target.summation.cells)
     span = model.factor_of(target.summation.cells[0]).span if names else None
     return NoStart(f"no values{names and ' of '}{names} were found that make the data possible", span, hint)

@@ -18,7 +18,7 @@ OF_HOPS = ("hop_means", "hop_roots")
 
 
 def state_of(runs: Sequence[Run]) -> dict[str, np.ndarray]:
-    state = {}
+    state: dict[str, np.ndarray] = {}
     for stage, run in enumerate(runs):
         own = {name: getattr(run, name) for name in OF_THE_RUN} | {"window": run.target.window}
         if run.tuning:

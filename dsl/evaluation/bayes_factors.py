@@ -161,7 +161,7 @@ def _cell(model: Model, key: Any) -> np.ndarray:
 
 def _as_data(model: Model, points: list[tuple[Any, Any]]) -> dict[str, Floats] | None:
     """The data that set these nodes to their values, if each is a stochastic scalar set to a number."""
-    bound, values = model.bound, {}
+    bound, values = model.bound, dict[str, Any]()
     for node, number in points:
         (name, cells, places), cell = select(model, node), _cell(model, node)
         if isinstance(number, str) or cell not in bound.unknowns:

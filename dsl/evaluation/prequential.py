@@ -108,7 +108,9 @@ def _prefix_evidences(
 ) -> tuple[Floats, Floats]:
     """The log integral after so many steps, and its error, as (orders, lengths)."""
     validator.check_size(len(times) * len(lengths))
-    weights = (times[:, None, validator.units.of] < lengths[:, None]).reshape(-1, len(validator.observations))
+    weights: np.ndarray = (times[:, None, validator.units.of] < lengths[:, None]).reshape(
+        -1, len(validator.observations)
+    )
     validator.refuse_improper(weights)
     logs, errors, converged = log_evidences(validator.observations, weights, seed, validator.executor)
     validator.doubt_chains(converged)

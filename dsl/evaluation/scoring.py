@@ -51,7 +51,8 @@ class Validator:
         if (thin := (tested & (found.effective < LEAST_EFFECTIVE_DRAWS)[found.places]).any(axis=0)).any():
             doubt(
                 f"The loss of {title(self.model)} is unreliable, and probably too high, for "
-                f"{listed(self.units.names, thin)}: hardly any draws predict it. Score smaller units."
+                f"{listed(self.units.names, np.asarray(thin))}: hardly any draws predict it. "
+                "Score smaller units."
             )
         return losses
 

@@ -35,12 +35,12 @@ class Design:
 
 
 def design_of(model: Model, fixed: Any = None, keep: str | Sequence[str] = ()) -> Design:
-    bound, keep = model.bound, {keep} if isinstance(keep, str) else set(keep)
+    bound, kept = model.bound, {keep} if isinstance(keep, str) else set(keep)
     observed = _observed_elements(bound)
-    for name in keep - observed.keys():
+    for name in kept - observed.keys():
         raise Error(f"{name} cannot be kept: it is no observed node", hint=suggestion(name, set(observed)))
-    keep |= _restrictions(bound, observed.keys() - keep)
-    observed = {name: mask for name, mask in observed.items() if name not in keep}
+    kept |= _restrictions(bound, observed.keys() - kept)
+    observed = {name: mask for name, mask in observed.items() if name not in kept}
 
     values, transformed = dict(bound.data.values), set()
     for name, mask in observed.items():
@@ -95,8 +95,8 @@ def _restrictions(bound: BoundModel, names: set[str]) -> set[str]:
     statements = [each for each, _ in ir.relations(bound.program.model) if isinstance(each, ir.Stochastic)]
     for statement in (each for each in statements if each.target.name in names):
         name, function = statement.target.name, statement.distribution.function
-        values = graph.value[bound.variables[name]]
-        values = set(values[~np.isnan(values)].tolist())
+        given = graph.value[bound.variables[name]]
+        values = set(given[~np.isnan(given)].tolist())
         factors = [each for each in bound.factors if each.statement == statement and each.observed]
         if function in OBSERVABLES:
             if function != "dround" and values in ({0}, {1}) and not names & ir.names(*ir.inputs(statement)):

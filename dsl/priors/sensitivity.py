@@ -75,9 +75,9 @@ def sensitivity(fit: Fit, *names: str, priors: str | Sequence[str] | None = None
     densities, columns = _log_densities(fit, priors), fit.columns(*(names or _parameters(fit)))
     table = pd.DataFrame(index=pd.Index(list(columns), name="node"))
     for part, log_density in densities.items():
-        weights = [_weights(log_density, power).reshape(fit.shape) for power in (1 / NUDGE, NUDGE)]
+        less, more = (_weights(log_density, power).reshape(fit.shape) for power in (1 / NUDGE, NUDGE))
         table[part] = [
-            float(array_stats.power_scale_sense(values, *weights, 1 / NUDGE, NUDGE))
+            float(array_stats.power_scale_sense(values, less, more, 1 / NUDGE, NUDGE))
             if np.ptp(values) and np.ptp(log_density) > 1e-9
             else 0.0
             for values in columns.values()
@@ -157,7 +157,7 @@ def sweep(
         if not values or any(np.ndim(each) for each in values):
             raise Error(f"a sweep over {title} needs a list of numbers")
         base = _with_constant(model, data, title, values[0])
-        models = {each: base.with_data({title: each}) for each in values}
+        models: dict[Any, Any] = {each: base.with_data({title: each}) for each in values}
     else:
         base, title = compile(model, data), "prior"
         models = {label: with_priors(base, text) for label, text in (priors or {}).items()}

@@ -150,18 +150,17 @@ def _by_rejection(prior: Model, cells: Ids, count: int, rng: np.random.Generator
         roles.potentials
         or any(not each.distribution.discrete for each in roles.observed)
         or any(each.truncation.ends or not each.distribution.log_mass for each in bounded)
-        or any(
-            each.conditional or graph.known[each.x].any() or not each.draw_arguments(graph)[0].apply
-            for each in roles.sampled
-        )
+        or any(each.conditional or graph.known[each.x].any() or not each.drawable for each in roles.sampled)
     ):
         return None
-    terms = [each.log_density(graph).ids for each in (*roles.observed, *roles.constraints)]
+    terms = [each.log_density(graph).ids for each in roles.observed]
+    terms += [each.log_density(graph).ids for each in roles.constraints]
     for factor in bounded:
         for part in factor.where(factor.rows_with(~graph.known, *factor.parents)):
             terms.append(part.log_mass(graph, part.censoring).broadcast_to((len(part),)).ids)
     program = Program(graph, [cells, joined(terms)])
-    size, kept, tried = max(1, int(BATCH_WORK / program.values_per_run)), [], 0
+    size, tried = max(1, int(BATCH_WORK / program.values_per_run)), 0
+    kept: list[np.ndarray] = []
     while (accepted := sum(map(len, kept))) < count:
         if tried * program.values_per_run * count / (accepted + 1) > REJECTION_WORK and 10 * accepted < tried:
             return None

@@ -14,7 +14,8 @@ def assert_mean(draws, exact):
 
 def test_group_effects_with_unknown_noise_mix_as_if_integrated_out():
     y = np.random.default_rng(0).normal(size=(20, 2)) + np.linspace(-3, 3, 20)[:, None]
-    text = """model { for (i in 1:20) { u[i] ~ dnorm(0, between)  for (j in 1:2) { y[i, j] ~ dnorm(u[i], within) } }
+    text = """model { for (i in 1:20) { u[i] ~ dnorm(0, between)
+                              for (j in 1:2) { y[i, j] ~ dnorm(u[i], within) } }
         between ~ dgamma(1, 1)  within ~ dgamma(1, 1) }"""
     fit = dsl.sample(text, {"y": y}, seed=1, progress=False)
     between, within = np.exp(np.mgrid[-5:3:400j, -3:3:400j])[..., None]

@@ -34,7 +34,7 @@ def density_and_gradient(text, data, point):
         value, slope = function(point, settings, target.density.arrays)
     in_numpy = target.density.evaluate(target.arguments(point[None], settings)).sum()
     assert float(value) == pytest.approx(in_numpy, rel=1e-11)
-    return "forward_sum" in names, np.append(value + target.density.constant, slope)
+    return "forward_sum" in names, np.append(float(value) + target.density.constant, slope)
 
 
 @pytest.mark.parametrize(

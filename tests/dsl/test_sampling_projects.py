@@ -27,7 +27,8 @@ FILES = {
     "inits.txt": INITS,
     "script.txt": SCRIPT,
     "alone/all.txt": f"A study\n\n{MODEL}\nData\n{DATA}\nInits\n{INITS}",
-    "alone/study.R": f'text <- "{MODEL}"\nd <- list(p = 0.5, y = 1)\njags.model(textConnection(text), data = d)\n',
+    "alone/study.R": f'text <- "{MODEL}"\nd <- list(p = 0.5, y = 1)\n'
+    "jags.model(textConnection(text), data = d)\n",
 }
 
 
