@@ -9,6 +9,7 @@ from dsl.backend.binding import observable
 from dsl.backend.binding.expressions import Evaluator, shape_faults, with_rank
 from dsl.backend.binding.factors import BoundModel, Constraint, Factor, Interval
 from dsl.backend.binding.faults import Consequence
+from dsl.backend.binding.flatness import kept_from_underflow
 from dsl.backend.binding.rows import Rows
 from dsl.backend.binding.variables import without_ones
 from dsl.backend.distributions import Distribution
@@ -88,7 +89,8 @@ class Statements:
         elements = elements.reshape(-1, *event)
         given = tuple(each.ids for each in parameters)
         bounds = self._bounds(statement, distribution, rows, event)
-        return Factor(statement, distribution, self._cells(statement, elements), elements, given, *bounds)
+        factor = Factor(statement, distribution, self._cells(statement, elements), elements, given, *bounds)
+        return kept_from_underflow(self.model.graph, factor)
 
     def distribution(self, statement: ir.Stochastic) -> Distribution:
         if special := observable.lookup(statement.distribution):

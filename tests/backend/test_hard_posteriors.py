@@ -59,3 +59,29 @@ def test_modes_far_apart_get_their_true_shares():
     weights = special.softmax(stats.norm.logpdf(x, 0.1) + stats.norm.logpdf(9, x * x, 0.2))
     assert fit.converged
     assert_mean(fit["x"], weights @ x)
+
+
+@pytest.mark.parametrize(
+    ("call", "peak"),
+    [
+        ("dnorm(0.3, tau)", 1),
+        ("dt(0.3, tau, 4)", 1),
+        ("dlogis(0.3, tau)", 1),
+        ("ddexp(0.3, tau)", 1),
+        ("dlnorm(0.3, tau)", 1 / (1.5 * np.log(2))),
+    ],
+)
+def test_a_truncated_density_stays_uniform_as_its_precision_underflows(call, peak):
+    model = dsl.compile(f"model {{ y ~ {call} T(1, 2)  tau <- exp(u)  u ~ dunif(-2000, 0) }}", {"y": 1.5})
+    for u in (-40, -100, -1500):
+        assert model.log_density({"u": u}) == pytest.approx(np.log(peak / 2000), abs=1e-6)
+
+
+def test_counts_that_bound_each_other_find_a_start():
+    text = """model { n[1] ~ dpois(200)  s ~ dunif(0, 1)  f ~ dunif(0, 2)
+        for (t in 2:20) { old[t] ~ dbin(s, n[t - 1])  young[t] ~ dpois(f * n[t - 1])
+                          n[t] <- old[t] + young[t] }
+        for (t in 1:20) { y[t] ~ dbin(0.8, n[t]) } }"""
+    model = dsl.compile(text, {"y": np.arange(150, 250, 5)})
+    for seed in range(3):
+        assert np.isfinite(model.log_density(model.initial_values(seed)))
