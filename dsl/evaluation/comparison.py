@@ -48,6 +48,7 @@ CRITERIA = {
     "nml": Criterion("log NML", 1, False, nml),
     "cv": Criterion("CV loss", -1, False, cross_validate, "loss"),
 }
+ROUNDING = 1e-9  # a smaller error is that of an exact value
 DEFAULT = ("evidence", "loo", "waic", "dic")
 
 
@@ -76,7 +77,9 @@ class Comparison:
             columns[CRITERIA[name].heading] = [
                 "-  "
                 if math.isnan(value)
-                else f"{value:.2f}" + f" ± {error:.2f}" * (error > 0) + (" *" if model == best else "  ")
+                else f"{value:.2f}"
+                + f" ± {error:.2f}" * (error > ROUNDING)
+                + (" *" if model == best else "  ")
                 for model, value, error in zip(values.index, values, errors, strict=True)
             ]
             if name == "evidence" and "probability" in self.table:

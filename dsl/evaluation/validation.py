@@ -41,7 +41,8 @@ class Validation:
     splits: Floats = field(repr=False)  # each split's loss on its test set
 
     def __repr__(self) -> str:
-        return f"<loss {self.loss:.3f} ± {self.error:.3f}, by {self.method} with {len(self.splits):,} splits>"
+        splits = f" with {len(self.splits):,} splits" * (len(self.splits) > 1)
+        return f"<loss {self.loss:.3f} ± {self.error:.3f}, by {self.method}{splits}>"
 
 
 def cross_validate(

@@ -79,7 +79,7 @@ def test_a_fault_on_a_worker_comes_back_as_it_is(client):
         dsl.cross_validate(model, TOSSES, estimate="ml", executor=client.get_executor())
 
 
-@pytest.mark.parametrize("name", [each for each in CALLS if each != "sample"])
+@pytest.mark.parametrize("name", CALLS)
 def test_a_client_is_not_an_executor(client, name):
     with pytest.raises(dsl.Error, match="get_executor"):
         CALLS[name](executor=client)

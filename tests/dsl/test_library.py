@@ -83,7 +83,7 @@ SIMULATED = {model: data for model, (_, data) in LIBRARY.items() if data.removes
 IDLE = {"error", "graded_error"}  # for most people, these belong to a strategy that they do not use
 
 
-QUICK = ("gcm.bug", "rehearsal.bug", "mass_at_chance.bug", "ordered_mixture.bug", "diffusion_informative.bug")
+QUICK = ("gcm.bug", "rehearsal.bug", "mass_at_chance.bug", "ordered_mixture.bug")
 LAGS = {"t": [1, 2, 4, 7, 12, 21, 35, 59, 99], "n": 18, "k": np.zeros((12, 9))}
 DECAYS, BASELINES = {"mu_alpha": 0.35, "lambda_alpha": 50}, {"mu_beta": 0.25, "lambda_beta": 100}
 # For the models whose example data are real: a design, and the values to simulate it at.

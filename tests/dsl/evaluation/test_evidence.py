@@ -48,6 +48,7 @@ def test_each_method_on_a_normal_mean(fit):
     assert dsl.evidence(fit, method="bic").log == pytest.approx(bic)
 
 
+@pytest.mark.filterwarnings("ignore:.*onverged")  # of 16 short runs, one may be just over the limit
 def test_the_error_is_the_spread_over_seeds():
     model = dsl.compile(RATES.format(3, ""), {"k": [0, 5, 9]})
     found = [dsl.evidence(dsl.sample(model, draws=600, seed=seed, progress=False)) for seed in range(16)]
@@ -76,6 +77,7 @@ def test_the_prior_mass_of_an_order_is_divided_out(order, data):
     assert found.log_prior_mass == pytest.approx(-math.log(6), abs=0.01)
 
 
+@pytest.mark.long
 def test_an_order_too_rare_to_simulate():
     k = [1, 2, 2, 4, 5, 5, 7, 6, 8, 9]
     order = "for (j in 1:9) { constrain p[j] < p[j + 1] }"

@@ -81,6 +81,7 @@ def test_nml_by_each_method():
     assert max(each.error for each in found.values()) < 0.03
 
 
+@pytest.mark.long
 def test_nml_counts_the_orders_of_exchangeable_outcomes():
     assert dsl.nml(COIN, {"y": [0, 1] * 20}, seed=1).complexity == pytest.approx(binomial_complexity(40))
     counts = [k for k in itertools.product(range(3), repeat=3) if sum(k) == 2]
