@@ -15,7 +15,7 @@ from dsl.backend.graph.store import UNDEFINED, Floats
 from dsl.grammar import ir
 from dsl.grammar.data import DataFile, load, merge
 from dsl.grammar.errors import Error, suggestion
-from dsl.grammar.files import read_text, with_line_feeds
+from dsl.grammar.files import read_text
 from dsl.grammar.parser import parse
 
 LIBRARY = Path(str(files("dsl.stdlib_models")))
@@ -59,7 +59,7 @@ def _is_path(model: Any) -> bool:
 
 def read_model(model: Any) -> ir.Program:
     if isinstance(model, str) and not _is_path(model):
-        return parse(with_line_feeds(model))
+        return parse(model)
     if not _is_path(model):
         raise Error(f"a model is a path, model text or a compiled model, not {type(model).__name__}")
     path = located(model, ".bug")

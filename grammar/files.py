@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from pathlib import Path
 from typing import BinaryIO
 
@@ -54,7 +55,8 @@ def decode(content: bytes, name: str) -> str:
 
 
 def with_line_feeds(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """Word's line and page breaks too, or a comment would swallow what looks like the next line."""
+    return re.sub("\r\n?|[\v\f\x85\u2028\u2029]", "\n", text)
 
 
 def read_text(path: FilePath) -> str:

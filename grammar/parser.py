@@ -11,6 +11,7 @@ from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
 
 from dsl.grammar import ir, syntax_errors
 from dsl.grammar.errors import Error, Source, Span, suggestion
+from dsl.grammar.files import with_line_feeds
 from dsl.grammar.limits import NESTING
 
 LINKS = ("log", "logit", "cloglog", "probit")
@@ -45,7 +46,7 @@ CLASSIC_HEADER = re.compile(
 
 def parse(text: str, name: str = "model") -> ir.Program:
     """The model as written, with `:` grouped as JAGS groups it. `dialect.reading` settles its meaning."""
-    source = Source(name, re.sub("\r\n?|[\x85\u2028\u2029]", "\n", text))
+    source = Source(name, with_line_feeds(text))
     plain = CLASSIC_HEADER.sub(
         lambda header: header[1] + re.sub(".", " ", header[2]), source.text.translate(LOOKALIKES)
     )

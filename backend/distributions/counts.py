@@ -32,9 +32,9 @@ def _or_certain(xp: Any, tails: tuple[Any, Any], below: Any, above: Any = False)
 
 
 def binomial_tails(xp: Any, x: Any, p: Any, n: Any) -> tuple[Any, Any]:
-    inner = xp.where((p <= 0) | (p >= 1), 0.5, p)
+    inner = xp.where((p == 0) | (p == 1), 0.5, p)
     tails = beta_tails(xp, xp.where(n > x, n - x, 1.0), x + 1, 1 - inner, inner)
-    return _or_certain(xp, tails, p <= 0, p >= 1)
+    return _or_certain(xp, tails, p == 0, p == 1)
 
 
 def binomial_draw(rng: Any, shape: Any, p: Any, n: Any) -> Any:
@@ -73,8 +73,8 @@ def poisson_draw(rng: Any, shape: Any, lam: Any) -> Any:
 
 
 def poisson_tails(xp: Any, x: Any, lam: Any) -> tuple[Any, Any]:
-    upper, lower = gamma_tails(xp, x + 1, xp.log(xp.where(lam <= 0, 1.0, lam)))
-    return _or_certain(xp, (lower, upper), lam <= 0)
+    upper, lower = gamma_tails(xp, x + 1, xp.log(xp.where(lam == 0, 1.0, lam)))
+    return _or_certain(xp, (lower, upper), lam == 0)
 
 
 POISSON = family(

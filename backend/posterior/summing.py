@@ -72,6 +72,9 @@ class Summation:
             if (steps := _unrolled(stage)) is None:
                 self._drop_all_in(graph.mask(*(part.ids for part in stage.parts))[self.pair_cells])
             self.parts += [part for part in steps or () if part.node.op is not MARK]
+        # A table over two windows costs their product, and more each time that they are widened.
+        windows = np.bincount(self.pair_cells, self.open[self.pair_variables], graph.size)
+        self._drop_all_in((windows[self.pair_cells] > 1) & self.open[self.pair_variables])
         while self._drop_tied_counts(graph, cone, counts):
             _, cell = np.unique(self.pair_cells, return_inverse=True)
             bits = np.bincount(cell, np.log2(self.sizes[self.pair_variables]))

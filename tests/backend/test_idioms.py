@@ -140,7 +140,7 @@ def sampled_density(model, position):
     with jax.enable_x64():
         pieces = [np.array(position, float), first_settings(target)]
         terms, walls = target.density.code.terms(Machine(JAX, target.density.arrays, ()), pieces)
-    return sum(float(np.sum(each)) for each in (*terms, *walls)) + target.density.constant
+    return sum(np.asarray(each).sum() for each in (*terms, *walls)) + target.density.constant
 
 
 @pytest.mark.parametrize(

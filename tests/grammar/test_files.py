@@ -17,7 +17,7 @@ def test_encodings_and_line_ends(tmp_path, encoding, line_end):
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)
-@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r")))
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\v\f\x85\u2028\u2029")))
 def test_valid_utf8_is_never_taken_for_another_encoding(text):
     assert decode(f"#{text}".encode(), "file") == f"#{text}"
 

@@ -155,3 +155,8 @@ def test_deep_nesting_is_refused(text):
 def test_a_long_sum_is_flat():
     (statement,) = body("x <- " + " + ".join(["a"] * 5_000))
     assert len(statement.value.operands) == 5_000
+
+
+@pytest.mark.parametrize("end", ["\r", "\r\n", "\v", "\f", "\x85", "\u2028", "\u2029"])
+def test_every_line_end_ends_a_comment(end):
+    assert body(f"a <- 1  # note{end}b <- 2") == body("a <- 1  b <- 2")

@@ -7,7 +7,7 @@ import sys
 
 import atheris
 
-with atheris.instrument_imports(include=["dsl"]):
+with atheris.instrument_imports(include=["dsl.grammar", "dsl.backend.binding"]):
     from mangled_models import accepted, mangled
 
     import dsl.model  # noqa: F401
@@ -18,5 +18,5 @@ def fuzz(choices):
         accepted(*mangled(choices))
 
 
-atheris.Setup([*sys.argv, "-max_len=17"], fuzz)
+atheris.Setup([*sys.argv, "-max_len=17", "-len_control=0"], fuzz)
 atheris.Fuzz()

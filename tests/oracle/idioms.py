@@ -244,6 +244,12 @@ IDIOMS = {
     "an unbounded count": Idiom(
         "r ~ dgamma(8, 2)  n ~ dpois(r)  for (j in 1:2) { y[j] ~ dbin(0.4, n) }", {"y": [3, 1]}, {SUMMED: "n"}
     ),
+    "a chain of unbounded counts": Idiom(
+        """r ~ dgamma(2, 2)  n[1] ~ dpois(4)  for (t in 2:3) { n[t] ~ dpois(r * n[t - 1]) }
+        for (t in 1:3) { y[t] ~ dbin(0.4, n[t]) }""",
+        {"y": [3, 1, 2]},
+        {SLICED: "n"},
+    ),
     "a star": Idiom(
         """on ~ dbern(0.3)  m ~ dnorm(0, 1)
         for (i in 1:4) { z[i] ~ dbern(0.2 + 0.5 * on)  y[i] ~ dnorm(m * z[i], 1) }""",
