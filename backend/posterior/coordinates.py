@@ -20,15 +20,17 @@ import numpy as np
 
 from dsl.backend.binding.factors import Factor
 from dsl.backend.graph import symbolic as sym
-from dsl.backend.graph.cells import Cells, broadcast
+from dsl.backend.graph.cells import Cells, apply, broadcast
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.layout import ragged_ranges
-from dsl.backend.graph.store import Graph, Ids, Mask, Shape
+from dsl.backend.graph.store import Graph, Ids, Mask, Op, Shape
 from dsl.backend.posterior.noise import noise_of
 from dsl.backend.posterior.order import EITHER, HIGH, LOW, Order
 from dsl.backend.posterior.roles import Roles
 
 SHORT_VECTOR = 5  # its elements are standardised one given another, so correlations make no funnel
+TINY_SHAPE, TAIL_START = 0.02, 10.0
+WRIGHT_OMEGA = Op("wright_omega", lambda xp, x: xp.wrightomega(x))  # w + log w = x
 LONGEST_STANDARDISED_CHAIN = 3000  # a longer one would cost more as a scan than it gains
 
 
@@ -132,7 +134,9 @@ class Coordinates:
         support = [
             each if isinstance(each, float | int) else math.nan for each in distribution.support(*arguments)
         ]
-        if not distribution.standard or not self._may_standardise(factor):
+        if distribution.name == "dgamma" and (arguments[0].value < TINY_SHAPE).all():
+            self._bounded(x, support, [], long_tail=True)
+        elif not distribution.standard or not self._may_standardise(factor):
             self._bounded(x, support, [])
         elif distribution.standard_given_later and x.shape[-1] <= SHORT_VECTOR:
             for j in reversed(range(x.shape[-1])):
@@ -140,7 +144,7 @@ class Coordinates:
         else:
             self._bounded(x, support, distribution.standard(*arguments))
 
-    def _bounded(self, x: Cells, support: list[float], hints: Sequence[Any]) -> None:
+    def _bounded(self, x: Cells, support: list[float], hints: Sequence[Any], long_tail: bool = False) -> None:
         """One block for each kind of bounds. The hints are a location and a precision, if any."""
         hints = broadcast(x, *hints)[1:]
         lower, upper = Cells(self.graph, self.lower[x.ids]), Cells(self.graph, self.upper[x.ids])
@@ -160,7 +164,20 @@ class Coordinates:
             coordinates, free = self._fresh(
                 (int(here.sum()),), location, precision, Cells(self.graph, self.noise[x.ids[here]])
             )
-            self._interval(x.ids[here], low, high, coordinates, free, centre)
+            if long_tail and high is None and (lower[here].value == 0).all():
+                self._long_tail(x.ids[here], free)
+            else:
+                self._interval(x.ids[here], low, high, coordinates, free, centre)
+
+    def _long_tail(self, cells: Ids, u: Cells) -> None:
+        """The log of a gamma of shape r reaches down to about -1 / r. This draws that tail in."""
+        excess = -TAIL_START - u
+        log = u - sym.exp(excess)
+        self.graph.connect(cells, sym.exp(log).ids)
+        self.log_jacobians += [log, sym.softplus(excess)]
+        self.blocks.append(
+            Block(cells, u.ids, lambda x: sym.log(x) + apply(WRIGHT_OMEGA, -TAIL_START - sym.log(x)), "log")
+        )
 
     def _may_standardise(self, factor: Factor) -> bool:
         return not factor.conditional and not self.centred[factor.x].any()

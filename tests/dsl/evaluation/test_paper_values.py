@@ -1,12 +1,10 @@
 """The exact values for Shiffrin, Lee, Kim and Wagenmakers (2008): closed forms, and quadrature."""
 
-import itertools
 import math
 from functools import cache
 
 import numpy as np
 import pytest
-from scipy import stats
 
 import dsl
 
@@ -88,26 +86,6 @@ def test_retention_bayes_factor_for_the_shared_baseline():
 
 
 @pytest.mark.long
-def test_retention_bayes_factor_without_the_floor_from_its_parts():
-    """Below the floor a group is uniform, so each evidence is a mixture over which groups are."""
-    below, logs, errors = stats.gamma.cdf(0.001, 0.001, scale=1000), [], []
-    for name, groups in {"retention_shared": ["alpha"], "retention": ["alpha", "beta"]}.items():
-        parts = []
-        for flat in itertools.product((False, True), repeat=len(groups)):
-            text = retention(name).model.program.source.text
-            for each in itertools.compress(groups, flat):
-                text = text.replace(f"dnorm(mu_{each}, lambda_{each}) T(0, 1)", "dunif(0, 1)")
-            found = (
-                dsl.evidence(text, "retention.json", seed=1) if any(flat) else dsl.evidence(retention(name))
-            )
-            parts.append(found.log + np.log(np.where(flat, below, 1 - below)).sum())
-            errors.append(found.error)
-        logs.append(np.logaddexp.reduce(parts))
-    assert logs[0] - logs[1] == pytest.approx(math.log(37.6), abs=QUADRATURE_ERROR + 3 * max(errors))
-
-
-@pytest.mark.long
-@pytest.mark.xfail(reason="the chains do not mix over a log precision that spans thousands, and say so")
 def test_retention_bayes_factor_without_the_floor_on_the_precision():
     models = []
     for name in ("retention_shared", "retention"):
