@@ -94,7 +94,8 @@ def _structure_keys(graph: Graph, cone: Cone) -> np.ndarray:
 def _grouped(graph: Graph, weight: Floats, active: Mask) -> Terms:
     cells = np.flatnonzero(active)
     fixed, cells = cells[graph.known[cells] & (weight[cells] != 0)], cells[~graph.known[cells]]
-    terms = Terms(float(weight[fixed] @ graph.value[fixed]), [], [], [])
+    with np.errstate(all="ignore"):
+        terms = Terms(float(weight[fixed] @ graph.value[fixed]), [], [], [])
     by_node = np.split(cells, np.flatnonzero(np.diff(graph.owner[cells])) + 1) if cells.size else []
     alike: dict[tuple[Op | None, int], list[Ids]] = defaultdict(list)
     for own in by_node:

@@ -74,7 +74,7 @@ def environment() -> tuple[Any, ...]:
 def _compile(kernel: Kernel, device: Any, width: int) -> Any:
     from dsl.backend.sampling.kernel import run_chunk
 
-    chains, sharding = (width,) if width else (), jax.sharding.SingleDeviceSharding(device)
+    chains, sharding = (width,) if width else (), jax.device_put(np.zeros(()), device).sharding
     shapes = (*chains, kernel.rows, kernel.size + len(Plan)), (*chains, kernel.control.length)
     arguments = [
         jax.ShapeDtypeStruct(each, float, sharding=sharding) for each in (*shapes, (kernel.data.length,))
