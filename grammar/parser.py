@@ -20,9 +20,10 @@ LINKS = ("log", "logit", "cloglog", "probit")
 LOOKALIKES = str.maketrans(
     dict.fromkeys("\u2212\u2010\u2011\u2012\u2013", "-")
     | dict.fromkeys("\u223c\u02dc\uff5e", "~")
-    | dict.fromkeys("\ufeff\u200b\u2060\x1a", " ")
-    | {"\u2217": "*", "\u02c6": "^"}
+    | {"\u2217": "*", "\u02c6": "^", "\x1a": " "}
 )
+# Inside a word these stay, so that the error names them.
+INVISIBLE = re.compile(r"(?<!\w)[\ufeff\u200b\u2060]|[\ufeff\u200b\u2060](?!\w)")
 
 _GAP = r"(?:\s|#[^\n]*|/\*[\s\S]*?\*/)*+"
 _BEFORE_PARENTHESIS = re.compile(_GAP + r"\(")
@@ -47,9 +48,8 @@ CLASSIC_HEADER = re.compile(
 def parse(text: str, name: str = "model") -> ir.Program:
     """The model as written, with `:` grouped as JAGS groups it. `dialect.reading` settles its meaning."""
     source = Source(name, with_line_feeds(text))
-    plain = CLASSIC_HEADER.sub(
-        lambda header: header[1] + re.sub(".", " ", header[2]), source.text.translate(LOOKALIKES)
-    )
+    plain = INVISIBLE.sub(" ", source.text.translate(LOOKALIKES))
+    plain = CLASSIC_HEADER.sub(lambda header: header[1] + re.sub(".", " ", header[2]), plain)
     parser = _lark().parse_interactive(plain)
     seen: list[Token] = []
     opened: list[Token] = []

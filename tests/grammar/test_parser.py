@@ -97,6 +97,7 @@ def test_spellings_of_one_model(text):
         ("model {\n x <- 1 }\n y <- 2 }", 3, "`}` on line 2, which ends the model"),
         ("model {\n D(c[1], t) <- 1 }", 2, "differential equations"),
         ("model {\n x <- 2 \u00d7 3 }", 2, "U+00D7 MULTIPLICATION SIGN"),
+        ("model {\n x <- t\u200bau }", 2, "U+200B ZERO WIDTH SPACE"),
         ("model {\n \ufb01t <- 2 }", 2, "LIGATURE FI"),
         ("model {\n x <- 1.0D-3 }", 2, "1.0D is not a number"),
         ("model {\n x <- 1e999 }", 2, "too large"),
