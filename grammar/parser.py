@@ -45,11 +45,14 @@ CLASSIC_HEADER = re.compile(
 )
 
 
+def as_typed(text: str) -> str:
+    return INVISIBLE.sub(" ", text.translate(LOOKALIKES))
+
+
 def parse(text: str, name: str = "model") -> ir.Program:
     """The model as written, with `:` grouped as JAGS groups it. `dialect.reading` settles its meaning."""
     source = Source(name, with_line_feeds(text))
-    plain = INVISIBLE.sub(" ", source.text.translate(LOOKALIKES))
-    plain = CLASSIC_HEADER.sub(lambda header: header[1] + re.sub(".", " ", header[2]), plain)
+    plain = CLASSIC_HEADER.sub(lambda header: header[1] + re.sub(".", " ", header[2]), as_typed(source.text))
     parser = _lark().parse_interactive(plain)
     seen: list[Token] = []
     opened: list[Token] = []

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dsl.grammar.data import parse_data
 from dsl.grammar.errors import Error, Source, Span
 from dsl.grammar.ir import Dialect
-from dsl.grammar.parser import LOOKALIKES
+from dsl.grammar.parser import as_typed
 from dsl.grammar.printer import without_comments
 from dsl.sources.project import Findings, Note, Role, Values, excerpt
 
@@ -32,7 +32,7 @@ HEADING_WIDTH = 70
 
 
 def read_document(source: Source, dialect: Dialect | None) -> Findings:
-    code = without_comments(source.text.translate(LOOKALIKES))
+    code = without_comments(as_typed(source.text))
     found = Findings()
     label: Role | None = None
     reached = 0
