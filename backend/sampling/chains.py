@@ -55,6 +55,7 @@ class Runner:
     ) -> None:
         self.target, self.size, self.smooth = target, len(target.position), target.smooth
         self.executor, self.checkpoint = executor, checkpoint
+        self.priors = target.priors  # scheduled with the other programs, before the chains wait for it
         self.work = 0.0  # values computed so far: a measure of cost that does not vary from run to run
         self.cost = target.density.program.values_per_run + 10 * self.size + 300
         arrays, self.sweep_cost = list(target.density.arrays), 0.0

@@ -150,7 +150,7 @@ def _recentre(
     target, settings = runner.target, chains[0].tuned.settings
     places, count, draws = target.standardised, len(target.standardised), math.prod(positions.shape[:2])
     points = np.vstack([positions.reshape(draws, -1), *(chain.position for chain in chains)])
-    free, *priors = target.evaluate(target.priors, points, settings)
+    free, *priors = target.evaluate(runner.priors, points, settings)
     v, location, prior, noise = (each[:draws] for each in (free, *priors))
     slope = gradients.reshape(draws, -1)[:, np.minimum(places, runner.smooth - 1)]
     with np.errstate(all="ignore"):
