@@ -8,12 +8,14 @@ import numpy as np
 from dsl.backend.graph.store import Floats
 from dsl.backend.sampling.approach import competitive, log_masses, scout
 from dsl.backend.sampling.chains import Chain, Runner
+from dsl.backend.sampling.legs import Tuned
 from dsl.backend.sampling.start import find_starts
 
 DEGREES, PROPOSALS = 5, 24
 LARGEST_SIZE = 40  # with more coordinates, a fitted proposal is hardly ever accepted
 HOP_WORK = 1e6
 SEARCH_WORK, GRADIENTS_PER_SCOUT, MOST_SCOUTS = 5e8, 2000, 32
+MOST_SEARCHES, NEIGHBOUR_CANDIDATES, UNACCOUNTED = 4, 256, 2.5
 VISIT = 160  # iterations that show a mode's shape
 ELSEWHERE = 5.0  # standard deviations beyond the usual distance from the mean
 
@@ -21,26 +23,53 @@ ELSEWHERE = 5.0  # standard deviations beyond the usual distance from the mean
 def other_modes(
     runner: Runner, chains: list[Chain], positions: Floats, rng: np.random.Generator
 ) -> list[Floats]:
-    """Draws from each scout that ends, with mass to speak of, far from all the chains' positions."""
+    """Draws from each scout that ends, with mass to speak of, where no chain or earlier scout has been.
+
+    Scouts set out from random points and from around the known modes, for as long as they find new ones.
+    """
     count = min(MOST_SCOUTS, int(SEARCH_WORK / (GRADIENTS_PER_SCOUT * (runner.cost + runner.sweep_cost / 8))))
     if count < 2:
         return []
-    tuned, known = chains[0].tuned, Hops.between(list(positions))
-    scouts, _ = scout(
-        runner,
-        tuned.settings,
-        find_starts(runner.target, tuned.settings, count, rng, list(positions[:, -1])),
-        -np.inf,
-        rng,
-    )
-    far = runner.size**0.5 + ELSEWHERE
-    scouts = [each for each in scouts if known.distances(each.position[None]).min() > far**2]
-    if not scouts:
-        return []
-    trace = runner.advance([*scouts, replace(chains[0], rng=rng)], VISIT, gains=0.3)
-    good = competitive(log_masses(trace, tuned.metric.scale), runner.size)
-    visits = trace.positions[:-1][good[:-1], VISIT // 4 :]
-    return [each for each in visits if np.median(known.distances(each).min(axis=0)) > far**2]
+    tuned, draws = chains[0].tuned, list(positions)
+    starts = list(find_starts(runner.target, tuned.settings, count, rng, list(positions[:, -1])))
+    for search in range(MOST_SEARCHES):
+        known = _Known(runner, tuned, draws)
+        starts += known.neighbours(count if search else count // 4, rng)
+        scouts = scout(runner, tuned.settings, np.array(starts), -np.inf, rng)[0] if starts else []
+        scouts, starts = [each for each in scouts if known.lacks(each.position[None])], []
+        if not scouts:
+            break
+        trace = runner.advance([*scouts, replace(chains[0], rng=rng)], VISIT, gains=0.3)
+        good = competitive(log_masses(trace, tuned.metric.scale), runner.size)
+        visits = [each for each in trace.positions[:-1][good[:-1], VISIT // 4 :] if known.lacks(each)]
+        draws += visits
+        if search and not visits:
+            break
+    return draws[len(positions) :]
+
+
+class _Known:
+    """The regions that some sets of draws cover."""
+
+    def __init__(self, runner: Runner, tuned: Tuned, draws: list[Floats]) -> None:
+        self.runner, self.tuned, self.hops = runner, tuned, Hops.between(draws)
+        some = np.vstack([each[:: 1 + len(each) // 100] for each in draws])
+        self.usual_ratio = np.quantile(self.hops.log_ratios(runner, tuned, some), 0.95)
+
+    def lacks(self, points: Floats) -> bool:
+        """Whether most of the points are far away, or have far more density than the draws account for."""
+        far = self.hops.distances(points).min(axis=0) > (self.runner.size**0.5 + ELSEWHERE) ** 2
+        dense = self.hops.log_ratios(self.runner, self.tuned, points) > self.usual_ratio + UNACCOUNTED
+        return bool((far | dense).mean() > 0.5)
+
+    def neighbours(self, count: int, rng: np.random.Generator) -> list[Floats]:
+        """Points around the draws, each the least accounted for of some that are a similar distance out."""
+        reaches, found = np.exp(rng.uniform(0.5, 3, count)), []
+        for reach in reaches:
+            points = self.hops.proposals(NEIGHBOUR_CANDIDATES, rng, reach)
+            ratios = self.hops.log_ratios(self.runner, self.tuned, points)
+            found += [points[ratios.argmax()]] if np.isfinite(ratios.max()) else []
+        return found
 
 
 @dataclass
@@ -66,25 +95,25 @@ class Hops:
         """Squared and standardised, as (parts, points)."""
         return np.square((points - self.means[:, None]) @ self.inverse_roots.transpose(0, 2, 1)).sum(axis=2)
 
-    def _log_density(self, points: Floats) -> Floats:
-        distances = self.distances(points)
+    def log_ratios(self, runner: Runner, tuned: Tuned, points: Floats) -> Floats:
+        """Of the posterior's density to the proposal's, up to a constant."""
         volumes = np.log(np.einsum("cii->ci", self.roots)).sum(axis=1, keepdims=True)
-        return np.logaddexp.reduce(
-            -0.5 * (DEGREES + points.shape[1]) * np.log1p(distances / DEGREES) - volumes
-        )
+        parts = -0.5 * (DEGREES + points.shape[1]) * np.log1p(self.distances(points) / DEGREES) - volumes
+        return runner.gradients(points, tuned)[0] - np.logaddexp.reduce(parts)
 
-    def _candidates(self, chain: Chain) -> Floats:
-        rng = chain.rng
-        parts = rng.integers(len(self.means), size=PROPOSALS)
-        noise = rng.standard_normal((PROPOSALS, len(chain.position), 1)) / np.sqrt(
-            rng.chisquare(DEGREES, (PROPOSALS, 1, 1)) / DEGREES
+    def proposals(self, count: int, rng: np.random.Generator, reach: float = 1) -> Floats:
+        parts, noise = (
+            rng.integers(len(self.means), size=count),
+            rng.standard_normal((count, self.means.shape[1], 1)),
         )
-        return np.vstack([chain.position, self.means[parts] + (self.roots[parts] @ noise)[..., 0]])
+        noise *= reach / np.sqrt(rng.chisquare(DEGREES, (count, 1, 1)) / DEGREES)
+        return self.means[parts] + (self.roots[parts] @ noise)[..., 0]
 
     def apply(self, runner: Runner, chains: list[Chain]) -> None:
-        points = np.array([self._candidates(chain) for chain in chains])
-        flat = points.reshape(-1, runner.size)
-        ratios = (runner.gradients(flat, chains[0].tuned)[0] - self._log_density(flat)).reshape(
+        points = np.array(
+            [np.vstack([each.position, self.proposals(PROPOSALS, each.rng)]) for each in chains]
+        )
+        ratios = self.log_ratios(runner, chains[0].tuned, points.reshape(-1, runner.size)).reshape(
             len(chains), -1
         )
         runner.work += HOP_WORK

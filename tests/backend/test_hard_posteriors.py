@@ -85,3 +85,16 @@ def test_counts_that_bound_each_other_find_a_start():
     model = dsl.compile(text, {"y": np.arange(150, 250, 5)})
     for seed in range(3):
         assert np.isfinite(model.log_density(model.initial_values(seed)))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_each_change_point_is_a_mode_of_its_own_and_all_are_found(seed):
+    x = np.linspace(-1, 1, 21)
+    y = 1 - 2 * np.maximum(x - 0.045, 0) - x + np.random.default_rng(0).normal(0, 0.03, 21)
+    text = """model { k ~ dcat(p)  level ~ dnorm(0, 0.01)  for (j in 1:2) { b[j] ~ dnorm(0, 0.01) }
+        for (i in 1:21) { y[i] ~ dnorm(level + b[1 + (i > k)] * (x[i] - x[k]), 1000) } }"""
+    fit = dsl.sample(text, {"x": x, "y": y, "p": np.ones(21)}, seed=seed, progress=False)
+    designs = (np.c_[np.ones(21), np.minimum(x - at, 0), np.maximum(x - at, 0)] for at in x)
+    logs = [stats.multivariate_normal(cov=100 * d @ d.T + np.eye(21) / 1000).logpdf(y) for d in designs]
+    assert np.sort(chances := special.softmax(logs))[-2] > 0.01
+    assert_mean(fit["k"], chances @ np.arange(1, 22))
