@@ -90,7 +90,7 @@ def test_counts_that_bound_each_other_find_a_start():
 @pytest.mark.parametrize("seed", range(4))
 def test_each_change_point_is_a_mode_of_its_own_and_all_are_found(seed):
     x = np.linspace(-1, 1, 21)
-    y = 1 - 2 * np.maximum(x - 0.045, 0) - x + np.random.default_rng(0).normal(0, 0.03, 21)
+    y = 1 - 2 * np.maximum(x - 0.05, 0) - x  # bent half way between two candidates
     text = """model { k ~ dcat(p)  level ~ dnorm(0, 0.01)  for (j in 1:2) { b[j] ~ dnorm(0, 0.01) }
         for (i in 1:21) { y[i] ~ dnorm(level + b[1 + (i > k)] * (x[i] - x[k]), 1000) } }"""
     fit = dsl.sample(text, {"x": x, "y": y, "p": np.ones(21)}, seed=seed, progress=False)
