@@ -16,6 +16,7 @@ LARGEST_SIZE = 40  # with more coordinates, a fitted proposal is hardly ever acc
 HOP_WORK = 1e6
 SEARCH_WORK, GRADIENTS_PER_SCOUT, MOST_SCOUTS = 5e8, 2000, 32
 MOST_SEARCHES, NEIGHBOUR_CANDIDATES, UNACCOUNTED = 4, 256, 2.5
+LARGEST_TERM = 1e10
 VISIT = 160  # iterations that show a mode's shape
 ELSEWHERE = 5.0  # standard deviations beyond the usual distance from the mean
 
@@ -60,16 +61,21 @@ class _Known:
         """Whether most of the points are far away, or have far more density than the draws account for."""
         far = self.hops.distances(points).min(axis=0) > (self.runner.size**0.5 + ELSEWHERE) ** 2
         dense = self.hops.log_ratios(self.runner, self.tuned, points) > self.usual_ratio + UNACCOUNTED
-        return bool((far | dense).mean() > 0.5)
+        return bool((far | dense).mean() > 0.5) and self._precise(points[-1])
+
+    def _precise(self, point: Floats) -> bool:
+        """Far out, huge terms cancel, and what rounding leaves of them can look like a mode."""
+        target = self.runner.target
+        terms = target.density.evaluate(target.arguments(point[None], self.tuned.settings))
+        return bool(np.abs(terms).max(initial=0) < LARGEST_TERM)
 
     def neighbours(self, count: int, rng: np.random.Generator) -> list[Floats]:
         """Points around the draws, each the least accounted for of some that are a similar distance out."""
         reaches, found = np.exp(rng.uniform(0.5, 3, count)), []
         for reach in reaches:
             points = self.hops.proposals(NEIGHBOUR_CANDIDATES, rng, reach)
-            ratios = self.hops.log_ratios(self.runner, self.tuned, points)
-            found += [points[ratios.argmax()]] if np.isfinite(ratios.max()) else []
-        return found
+            found.append(points[self.hops.log_ratios(self.runner, self.tuned, points).argmax()])
+        return list(filter(self._precise, found))
 
 
 @dataclass
