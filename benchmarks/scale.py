@@ -1,4 +1,4 @@
-"""Time and peak memory of dsl and JAGS as five models grow. See README.md."""
+"""Time and peak memory of dsl and JAGS as five models grow. Needs GNU time."""
 
 import argparse
 import json
@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -79,20 +78,18 @@ CASES: dict[str, Callable[[int, np.random.Generator], Case]] = {
 
 def measure(command: list[str], folder: Path, timeout: float) -> str:
     """Wall seconds, peak megabytes, and the figures that the command prints as JSON."""
-    started = time.perf_counter()
-    with (folder / "log").open("w") as log:
-        process = subprocess.Popen(
-            ["timeout", str(timeout), *command],
-            cwd=folder,
-            env=os.environ | {"DSL_CACHE_DIR": str(folder / "cache")},
-            stdout=log,
-            stderr=subprocess.STDOUT,
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-    last = ["", *(folder / "log").read_text().splitlines()][-1]
-    figures = f"{time.perf_counter() - started:7.1f} s {usage.ru_maxrss / 1024:7.0f} MB"
-    if status:
-        return f"{figures}  unfinished: {last[:80]}"
+    finished = subprocess.run(
+        ["time", "--quiet", "--output=usage", "--format=%e s %M KB", "timeout", str(timeout), *command],
+        cwd=folder,
+        env=os.environ | {"DSL_CACHE_DIR": str(folder / "cache")},
+        capture_output=True,
+        text=True,
+    )
+    seconds, _, kilobytes, _ = (folder / "usage").read_text().split()
+    figures = f"{float(seconds):7.1f} s {int(kilobytes) / 1024:7.0f} MB"
+    if finished.returncode:
+        return f"{figures}  unfinished: {finished.stderr[-80:].strip()}"
+    last = finished.stdout.splitlines()[-1]
     details = json.loads(last) if last.startswith("{") else {}
     return figures + "".join(f"  {name} {value:.2f}" for name, value in details.items())
 
