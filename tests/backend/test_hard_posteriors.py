@@ -96,5 +96,6 @@ def test_each_change_point_is_a_mode_of_its_own_and_all_are_found(seed):
     fit = dsl.sample(text, {"x": x, "y": y, "p": np.ones(21)}, seed=seed, progress=False)
     designs = (np.c_[np.ones(21), np.minimum(x - at, 0), np.maximum(x - at, 0)] for at in x)
     logs = [stats.multivariate_normal(cov=100 * d @ d.T + np.eye(21) / 1000).logpdf(y) for d in designs]
-    assert np.sort(chances := special.softmax(logs))[-2] > 0.01
+    chances = special.softmax(logs)
+    assert np.sort(chances)[-2] > 0.01
     assert_mean(fit["k"], chances @ np.arange(1, 22))
