@@ -3,6 +3,7 @@
 import gc
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 from threadpoolctl import threadpool_limits
@@ -21,7 +22,10 @@ def quiet_process() -> Iterator[None]:
     global _runs
     with _lock:
         if (_runs := _runs + 1) == 1:
-            _undo.enter_context(threadpool_limits(1, "blas"))
+            # Only the thread that limited OpenBLAS can restore it, and this one may be gone by then.
+            keeper = _undo.enter_context(ThreadPoolExecutor(1))
+            limits = keeper.submit(threadpool_limits, 1, "blas").result()
+            _undo.callback(lambda: keeper.submit(limits.restore_original_limits).result())
             _undo.callback(gc.set_threshold, *gc.get_threshold())
             gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     try:
