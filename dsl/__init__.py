@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dsl.backend.distributions.custom import register_distribution as register_distribution
     from dsl.backend.functions.custom import register_function as register_function
-    from dsl.conversion import convert as convert
     from dsl.evaluation.arguments import EvaluationWarning as EvaluationWarning
     from dsl.evaluation.bayes_factors import bayes_factor as bayes_factor
     from dsl.evaluation.comparison import compare as compare
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from dsl.fit import Fit as Fit
     from dsl.grammar.errors import Error as Error
     from dsl.inputs import read_data as read_data
+    from dsl.legacy.conversion import convert as convert
     from dsl.model import Model as Model
     from dsl.model import compile as compile
     from dsl.pictures.mimicry import plot_mimicry as plot_mimicry
@@ -42,8 +42,8 @@ if TYPE_CHECKING:
     from dsl.priors.simulation import Simulation as Simulation
     from dsl.priors.simulation import simulate as simulate
     from dsl.priors.updating import prior_from as prior_from
+    from dsl.results.saving import load as load
     from dsl.sampling import sample as sample
-    from dsl.saving import load as load
     from dsl.verdict import SamplingWarning as SamplingWarning
 
 _HOMES = {
@@ -58,13 +58,13 @@ _HOMES = {
     "compare": "evaluation.comparison",
     "compile": "model",
     "complexity": "priors.patterns",
-    "convert": "conversion",
+    "convert": "legacy.conversion",
     "cross_validate": "evaluation.validation",
     "dic": "evaluation.criteria",
     "elicit": "priors.elicitation",
     "evidence": "evaluation.evidence",
     "generalize": "evaluation.validation",
-    "load": "saving",
+    "load": "results.saving",
     "log_likelihood": "evaluation.criteria",
     "loo": "evaluation.criteria",
     "maxent": "priors.entropy",

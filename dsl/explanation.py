@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.factors import BoundModel
 from dsl.backend.graph.cone import Cone
-from dsl.backend.graph.store import Ids
-from dsl.backend.posterior.roles import Roles
-from dsl.backend.posterior.target import Target, joined
+from dsl.backend.graph.store import Ids, joined
+from dsl.backend.lowering.target import Target
 
 SCALES = {
     "log": "on a log scale",

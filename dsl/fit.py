@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dsl.backend.adaptation.diagnostics import diagnose, mean_ess
+from dsl.backend.analysis.joint import deviance
 from dsl.backend.binding.rows import element_name
-from dsl.backend.draws import Draws
 from dsl.backend.graph.store import UNDEFINED, Floats, Ids
-from dsl.backend.joint import deviance
-from dsl.backend.sampling.diagnostics import diagnose, mean_ess
+from dsl.backend.sampling.draws import Draws
 from dsl.backend.sampling.run import Run
 from dsl.backend.sampling.state import runs_from
 from dsl.grammar.errors import Error, suggestion
 from dsl.grammar.files import FilePath
-from dsl.labels import element_labels
 from dsl.model import Model
 from dsl.pictures.extra import require
-from dsl.record import Record
+from dsl.results.labels import element_labels
+from dsl.results.record import Record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -90,12 +90,12 @@ class Fit:
         """A loaded fit has a record, and its runs as the arrays that were saved."""
         self.model, self.seed, self.timings = model, seed, timings
         self.record = record or Record.of(runs if isinstance(runs, list) else [])
-        self._draws, self._state, self._monitor = draws, runs, monitor
+        self.cell_draws, self._state, self._monitor = draws, runs, monitor
 
     @cached_property
-    def _runs(self) -> list[Run]:
+    def runs(self) -> list[Run]:
         state = self._state
-        return state if isinstance(state, list) else runs_from(state, self.model.targets, self._draws)
+        return state if isinstance(state, list) else runs_from(state, self.model.targets, self.cell_draws)
 
     @property
     def converged(self) -> bool:
@@ -105,11 +105,11 @@ class Fit:
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of chains and of draws."""
-        return self._draws.shape
+        return self.cell_draws.shape
 
     def __getitem__(self, key: str) -> Floats:
         _, cells, places = select(self.model, key)
-        return self._draws[cells.reshape(-1)[places]]
+        return self.cell_draws[cells.reshape(-1)[places]]
 
     def __contains__(self, key: str) -> bool:
         try:
@@ -154,7 +154,7 @@ class Fit:
         return found
 
     def _columns_of(self, cells: dict[str, int]) -> dict[str, Floats]:
-        values = self._draws[np.array(list(cells.values()), np.intp)]
+        values = self.cell_draws[np.array(list(cells.values()), np.intp)]
         return dict(zip(cells, np.moveaxis(values, -1, 0), strict=True))
 
     def summary(self, *names: str) -> "pd.DataFrame":
@@ -162,8 +162,10 @@ class Fit:
         import pandas as pd
 
         columns = self.columns(*names)
-        draws = np.stack(list(columns.values()), axis=-1) if columns else np.empty((*self._draws.shape, 0))
-        flat, diagnostics = draws.reshape(self._draws.count, -1), diagnose(draws)
+        draws = (
+            np.stack(list(columns.values()), axis=-1) if columns else np.empty((*self.cell_draws.shape, 0))
+        )
+        flat, diagnostics = draws.reshape(self.cell_draws.count, -1), diagnose(draws)
         with np.errstate(all="ignore"):
             table = {"mean": flat.mean(axis=0), "sd": flat.std(axis=0, ddof=int(len(flat) > 1))}
             table |= zip(QUANTILES, np.quantile(flat, list(QUANTILES.values()), axis=0), strict=True)
@@ -178,7 +180,7 @@ class Fit:
         """The monitored variables in ArviZ's layout, with coordinates that start at 1 as in BUGS."""
         import xarray as xr
 
-        from dsl.layout import arviz_groups
+        from dsl.results.layout import arviz_groups
 
         return xr.DataTree.from_dict(arviz_groups(self, [select(self.model, key)[0] for key in self.names]))
 
@@ -197,19 +199,19 @@ class Fit:
 
     def save(self, path: FilePath) -> Path:
         """Write a NetCDF file that `dsl.load` and ArviZ read."""
-        from dsl.saving import save
+        from dsl.results.saving import save
 
         return save(self, path)
 
     def to_csv(self, path: FilePath) -> Path:
         """Write the monitored nodes, with a row for each draw."""
-        from dsl.export import write_csv
+        from dsl.results.export import write_csv
 
         return write_csv(self.columns(), path)
 
     def to_coda(self, stem_or_folder: FilePath) -> list[Path]:
         """Write the monitored nodes as CODA files, for R."""
-        from dsl.export import write_coda
+        from dsl.results.export import write_coda
 
         return write_coda(self.columns(), stem_or_folder, thin=self.record.thin)
 
@@ -237,7 +239,7 @@ class Fit:
         return fit_card(self)
 
     def __repr__(self) -> str:
-        chains, draws = self._draws.shape
+        chains, draws = self.cell_draws.shape
         verdict = "converged" if self.converged else "NOT converged"
         size = f"{chains} chain{'s' * (chains > 1)} of {draws} draws"
         return f"<dsl.Fit of {self.model.program.source.name}: {size}, {verdict}>"

@@ -101,7 +101,7 @@ def read_sources(model: Any, data: Any, dialect: str | None) -> Sources:
 
 
 def _holds_more_than_a_model(text: str) -> bool:
-    from dsl.sources import documents, r_code, scripts
+    from dsl.legacy.sources import documents, r_code, scripts
 
     return bool(
         documents.MODEL.search(text)
@@ -115,7 +115,7 @@ def _read_project(
     paths: list[Any], data: Any, dialect: ir.Dialect | None, fault: Error | None = None
 ) -> Sources:
     """`fault` is what kept the file from being read as a plain model."""
-    from dsl.sources import gather
+    from dsl.legacy.sources import gather
 
     if not all(isinstance(each, str | os.PathLike) for each in paths):
         raise Error("a list in place of a model must hold the paths of a project's files")

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.checks import subscripts_from_zero
 from dsl.backend.binding.factors import BoundModel, Factor
 from dsl.backend.graph.cone import Cone
-from dsl.backend.posterior.roles import Roles
 from dsl.grammar import ir
 from dsl.grammar.errors import render, suggestion
 

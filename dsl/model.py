@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dsl.backend.adaptation.start import find_starts, first_settings
+from dsl.backend.analysis.joint import log_joint
+from dsl.backend.analysis.roles import assign_roles
 from dsl.backend.binding import bind
-from dsl.backend.draws import Draws
 from dsl.backend.graph.program import Program
-from dsl.backend.joint import log_joint
-from dsl.backend.posterior.roles import assign_roles
-from dsl.backend.posterior.target import Target
+from dsl.backend.lowering.target import Target
 from dsl.backend.sampling.cut import split_at_cuts
-from dsl.backend.sampling.start import find_starts, first_settings
+from dsl.backend.sampling.draws import Draws
 from dsl.explanation import explain
 from dsl.grammar import ir
 from dsl.grammar.data import DataFile, load

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from dsl.backend.refit.workers import check_executor
-from dsl.backend.sampling.quiet import quiet_process
+from dsl.backend.runtime.quiet import quiet_process
+from dsl.backend.runtime.workers import check_executor
+from dsl.backend.sampling.posterior import extend_posterior, sample_posterior
 from dsl.backend.sampling.run import Request, Run
-from dsl.backend.stages import extend_posterior, sample_posterior
 from dsl.fit import Fit, select
 from dsl.grammar.errors import Error
 from dsl.grammar.files import FilePath
 from dsl.inputs import Sources, read_inits, read_sources
 from dsl.model import Model, prepare
 from dsl.progress import progress_bar
-from dsl.record import Record
+from dsl.results.record import Record
 from dsl.verdict import SamplingWarning
 
 
@@ -76,7 +76,7 @@ def sample(
 def sample_as_a_step(model: Model, **options: Any) -> Fit:
     """For tools that go on to use the fit: Ctrl-C stops the tool."""
     fit = sample(model, progress=False, **options)
-    if any(run.interrupted for run in fit._runs):
+    if any(run.interrupted for run in fit.runs):
         raise KeyboardInterrupt
     return fit
 
@@ -85,7 +85,7 @@ def extend(
     fit: Fit, draws: int, progress: bool, checkpoint: FilePath | None, executor: Executor | None
 ) -> Fit:
     _check_counts(draws=draws)
-    if not fit._runs:
+    if not fit.runs:
         raise Error(
             "this fit does not hold the sampler's state in a form that this release can go on from",
             hint="Sample its model again: dsl.sample(fit.model, draws=...).",
@@ -94,7 +94,7 @@ def extend(
     request.timings |= fit.timings
     with _running(request, progress, checkpoint, fit.seed):
         seed = np.random.SeedSequence([fit.seed, fit.shape[1]])
-        sampled, runs = extend_posterior(fit._draws, fit._runs, fit.model.roles, request, seed)
+        sampled, runs = extend_posterior(fit.cell_draws, fit.runs, fit.model.roles, request, seed)
     return Fit(fit.model, sampled, runs, fit._monitor, fit.seed, request.timings, _verdict(runs, request))
 
 
@@ -111,7 +111,7 @@ def _running(request: Request, progress: bool, path: FilePath | None, seed: int 
     check_executor(request.executor)
     chosen = int(np.random.default_rng().integers(2**32) if seed is None else seed)
     if path is not None:
-        from dsl.backend.sampling.checkpoint import Checkpoint
+        from dsl.backend.runtime.checkpoint import Checkpoint
 
         request.checkpoint = Checkpoint(path, chosen)
         chosen = request.checkpoint.seed if seed is None else chosen

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dsl.backend.sampling.diagnostics import HIGHEST_R_HAT, LEAST_ESS
+from dsl.backend.adaptation.diagnostics import HIGHEST_R_HAT, LEAST_ESS
 from dsl.backend.sampling.run import Run
 
 SHOWN = 4

@@ -97,7 +97,7 @@ class _Document:
         """A fold is a pair of views. Closed, it shows a caption between them and hides its content."""
         pieces: list[str] = []
         folds: list[tuple[int, str | None]] = []  # where each starts, and the content if it is closed
-        for run in self._runs(model):
+        for run in self.runs(model):
             if isinstance(run, str):
                 pieces.append(run)
                 continue
@@ -115,7 +115,7 @@ class _Document:
                     pieces[start:] = [*(f"# {line}\n" for line in caption), content]
         return "".join([*pieces, *(content or "" for _, content in folds)])
 
-    def _runs(self, model: _Store) -> Iterator[str | _Store]:
+    def runs(self, model: _Store) -> Iterator[str | _Store]:
         position = model.start + _TEXT_VERSION_BYTES + 4
         characters = position + struct.unpack_from("<I", self.content, position - 4)[0]
         while self.content[position] != _END_OF_RUNS:

@@ -73,6 +73,11 @@ class Node:
         return (ids - self.start) // self.width
 
 
+def joined(parts: list[Ids]) -> Ids:
+    """The cells of all these arrays, end to end."""
+    return np.concatenate([np.empty(0, np.intp), *(each.ravel() for each in parts)])
+
+
 def take_rows(arg: Ids, rows: Any) -> Ids:
     """Some rows of a node's argument. A shared row stays shared."""
     return arg if len(arg) == 1 else arg[rows]

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from dsl.backend.adaptation.diagnostics import mean_ess
+from dsl.backend.adaptation.start import first_settings, repair
+from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.factors import BoundModel
 from dsl.backend.graph import ops
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Floats, Ids, Mask
-from dsl.backend.posterior.roles import Roles
-from dsl.backend.posterior.target import Target
-from dsl.backend.sampling.diagnostics import mean_ess
-from dsl.backend.sampling.protocol import Statistic
+from dsl.backend.kernels.protocol import Statistic
+from dsl.backend.lowering.target import Target
 from dsl.backend.sampling.run import Request, Run, start_chains
-from dsl.backend.sampling.start import first_settings, repair
 from dsl.grammar.errors import Error
 
 LEAST_INNER, MOST_INNER, INNER_TIMES = 20, 400, 10  # iterations after each change, in correlation times

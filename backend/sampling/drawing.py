@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from dsl.backend.adaptation.modes import LARGEST_SIZE, Hops, other_modes
+from dsl.backend.adaptation.warmup import MOST_CAUTION, warm_up
 from dsl.backend.graph.store import Floats
-from dsl.backend.sampling.chains import Chain, Runner, retune
-from dsl.backend.sampling.modes import LARGEST_SIZE, Hops, other_modes
-from dsl.backend.sampling.protocol import Statistic
+from dsl.backend.kernels.protocol import Statistic
+from dsl.backend.runtime.chains import Chain, Runner, retune
 from dsl.backend.sampling.run import FIRST_DRAWS, Interrupted, Request, Run, Tuning, check_window
-from dsl.backend.sampling.warmup import MOST_CAUTION, warm_up
 from dsl.grammar.limits import STORED_VALUES
 
 # Work counts the values that the program computes. Unlike time, it is the same whenever a seed is.

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from dsl.backend.adaptation.diagnostics import Diagnostics, diagnose
+from dsl.backend.adaptation.start import NoStart, first_settings, no_start, position_from, repair
 from dsl.backend.graph.store import Floats
-from dsl.backend.posterior.summing import MOST_STATES
-from dsl.backend.posterior.target import Target
-from dsl.backend.sampling.diagnostics import Diagnostics, diagnose
-from dsl.backend.sampling.legs import Tuned
-from dsl.backend.sampling.protocol import Outcome, Statistic
-from dsl.backend.sampling.start import NoStart, first_settings, no_start, position_from, repair
+from dsl.backend.kernels.protocol import Outcome, Statistic
+from dsl.backend.lowering.target import Target
+from dsl.backend.passes.summing.summation import MOST_STATES
+from dsl.backend.runtime.legs import Tuned
 from dsl.grammar.errors import Error
 from dsl.grammar.limits import STORED_VALUES
 
 if TYPE_CHECKING:
-    from dsl.backend.sampling.chains import Chain, Runner
-    from dsl.backend.sampling.checkpoint import Checkpoint
+    from dsl.backend.runtime.chains import Chain, Runner
+    from dsl.backend.runtime.checkpoint import Checkpoint
 
 WARMUP, FIRST_DRAWS = 1000, 1000
 WINDOW_MARGIN = 0.75  # a cut-off count that reaches this share of its window needs a wider one
@@ -178,9 +178,9 @@ def start_chains(
     """Compile, find starting values and warm up."""
     request.report("compiling", 0, 0)
     with request.timed("compile"):
-        from dsl.backend.sampling.approach import approach
-        from dsl.backend.sampling.chains import Runner
-        from dsl.backend.sampling.warmup import warm_up
+        from dsl.backend.adaptation.approach import approach
+        from dsl.backend.adaptation.warmup import warm_up
+        from dsl.backend.runtime.chains import Runner
 
         runner = Runner(target, request.chains, request.executor, request.checkpoint)
     with request.timed("warmup"):

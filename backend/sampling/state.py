@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from dsl.backend.draws import Draws
-from dsl.backend.posterior.target import Target
-from dsl.backend.sampling.legs import Tuned
-from dsl.backend.sampling.metric import Metric
-from dsl.backend.sampling.protocol import Statistic
+from dsl.backend.adaptation.metric import Metric
+from dsl.backend.kernels.protocol import Statistic
+from dsl.backend.lowering.target import Target
+from dsl.backend.runtime.legs import Tuned
+from dsl.backend.sampling.draws import Draws
 from dsl.backend.sampling.run import Run, Tuning
 
 OF_THE_RUN = ("settings", "positions", "statistics", "leapfrogs")

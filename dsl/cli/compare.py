@@ -39,7 +39,7 @@ def _is_model(name: str) -> bool:
     """Whether a file has a model block. A bare name is a library model before it is library data."""
     from dsl.grammar.files import read_text
     from dsl.inputs import located
-    from dsl.sources.documents import MODEL
+    from dsl.legacy.sources.documents import MODEL
 
     path = located(name, ".bug")
     try:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dsl.backend.refit.observations import Observations
+from dsl.backend.analysis.observations import Observations
 from dsl.backend.sampling.run import Run
 from dsl.fit import Fit
 from dsl.grammar.errors import Error, suggestion

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from dsl.backend.adaptation.diagnostics import mean_ess
+from dsl.backend.analysis.observations import is_data
+from dsl.backend.estimators.bridge import Integral
+from dsl.backend.estimators.prior import Prior
 from dsl.backend.graph.store import UNDEFINED, Floats
-from dsl.backend.refit.bridge import Integral
-from dsl.backend.refit.observations import is_data
-from dsl.backend.refit.prior import Prior
-from dsl.backend.sampling.diagnostics import mean_ess
 from dsl.evaluation.arguments import as_fit, as_model, choice, inspect, seeds_of, title, uncut
 from dsl.evaluation.evidence import METHODS, Evidence, evidence, integrate
 from dsl.fit import NODE, Fit, select
@@ -106,7 +106,7 @@ def _for_hypothesis(fit: Fit, text: str, method: str, seed: int | None) -> Bayes
     names = list(dict.fromkeys(side for each in relations for side in each[::2] if isinstance(side, str)))
     cells = np.array([_cell(model, name) for name in names])
     prior = Prior(model.bound, model.roles).draws(cells, PRIOR_DRAWS, seeds_of(seed, fit), inspect)
-    sources = {"posterior": fit._draws[cells], "prior": prior[None]}
+    sources = {"posterior": fit.cell_draws[cells], "prior": prior[None]}
     found = []
     for source, draws in sources.items():
         columns = dict(zip(names, np.moveaxis(draws, -1, 0), strict=True))

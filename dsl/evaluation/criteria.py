@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dsl.backend.adaptation.diagnostics import mean_ess
+from dsl.backend.analysis.observations import Observations
+from dsl.backend.estimators.bridge import log_mean_exp
+from dsl.backend.estimators.pointwise import held_out
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.program import Program
 from dsl.backend.graph.store import Floats
-from dsl.backend.refit.bridge import log_mean_exp
-from dsl.backend.refit.observations import Observations
-from dsl.backend.refit.pointwise import held_out
-from dsl.backend.sampling.diagnostics import mean_ess
 from dsl.evaluation.arguments import as_fit, choice, doubt, observations_of, title
 from dsl.evaluation.units import Units
 from dsl.fit import Fit
@@ -57,7 +57,7 @@ def log_likelihood(fit: Fit) -> dict[str, Floats]:
 
 
 def _pointwise(fit: Fit, observations: Observations) -> Floats:
-    return fit._draws[observations.log_likelihoods]
+    return fit.cell_draws[observations.log_likelihoods]
 
 
 def _by_unit(fit: Fit, by: Any) -> tuple[Floats, list[str]]:
@@ -65,7 +65,7 @@ def _by_unit(fit: Fit, by: Any) -> tuple[Floats, list[str]]:
     units = Units(observations, by)
     if min(fit.shape[0] * fit.shape[1] // 25, fit.shape[1]) < 4:
         raise Error("this criterion needs at least 100 draws", hint="Leave `draws` out.")
-    values, unsummed = held_out(observations, units.of, fit._draws)
+    values, unsummed = held_out(observations, units.of, fit.cell_draws)
     if unsummed.size:
         doubt(
             f"The criterion for {title(fit.model)} is probably too high: it is conditional on "
@@ -145,7 +145,7 @@ def dic(fit: Any, data: Any = None, *, penalty: str | None = None, seed: int | N
     parents = bound.unknowns[Cone(bound.graph, [cells], [bound.unknowns]).reached[bound.unknowns]]
     at_means = math.nan
     if not np.isin(parents, fit.model.roles.unknowns(bound.graph, discrete=True)).any():
-        means = fit._draws[parents].mean(axis=(0, 1))
+        means = fit.cell_draws[parents].mean(axis=(0, 1))
         at_means = -2 * float(Program(bound.graph, [cells], [parents]).evaluate(1, [means[None]])[0].sum())
     default = "plug-in" if math.isfinite(at_means) else "variance"
     penalty = choice("penalty", penalty or default, ("plug-in", "variance"))

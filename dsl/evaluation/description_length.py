@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dsl.backend.refit import complexity
-from dsl.backend.refit.optimum import Maximiser
-from dsl.backend.refit.variants import OpenModel
+from dsl.backend.estimators import complexity
+from dsl.backend.estimators.optimum import Maximiser
+from dsl.backend.estimators.variants import OpenModel
 from dsl.evaluation.arguments import as_model, choice, doubt, observations_of, seeds_of, title, uncut, whole
 from dsl.evaluation.estimates import doubt_searches, maximum_likelihood, refuse_hierarchy
 from dsl.grammar.errors import Error

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from dsl.backend.draws import Draws
+from dsl.backend.analysis.observations import name_of
+from dsl.backend.estimators.optimum import Maxima, Maximiser, hierarchical
+from dsl.backend.estimators.variants import Variant
 from dsl.backend.graph.cone import Cone
-from dsl.backend.graph.store import Floats, Ids, Mask
-from dsl.backend.posterior.summing import MOST_STATES
-from dsl.backend.posterior.target import FIRST_WINDOW, joined
-from dsl.backend.refit.observations import name_of
-from dsl.backend.refit.optimum import Maxima, Maximiser, hierarchical
-from dsl.backend.refit.variants import Variant
+from dsl.backend.graph.store import Floats, Ids, Mask, joined
+from dsl.backend.lowering.target import FIRST_WINDOW
+from dsl.backend.passes.summing.summation import MOST_STATES
+from dsl.backend.sampling.draws import Draws
 from dsl.backend.sampling.run import WindowTooNarrow, check_window
 from dsl.evaluation.arguments import as_model, doubt, observations_of, seeds_of, title, uncut, whole
 from dsl.fit import select
@@ -38,13 +38,13 @@ class Estimate:
 
     def __getitem__(self, key: str) -> Any:
         _, cells, places = select(self.model, key)
-        return self._draws[cells.reshape(-1)[places]][0, 0]
+        return self.cell_draws[cells.reshape(-1)[places]][0, 0]
 
     @property
     def values(self) -> dict[str, float]:
         """Each estimated element by name."""
         return dict(
-            zip(self.model.bound.names(self._cells), self._draws[self._cells][0, 0].tolist(), strict=True)
+            zip(self.model.bound.names(self._cells), self.cell_draws[self._cells][0, 0].tolist(), strict=True)
         )
 
     @property

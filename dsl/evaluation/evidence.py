@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from dsl.backend.estimators.bridge import Integral, bridge
+from dsl.backend.estimators.mirror_modes import refuse_missed_modes
+from dsl.backend.estimators.prior import Prior
 from dsl.backend.graph.store import Ids
-from dsl.backend.refit.bridge import Integral, bridge
-from dsl.backend.refit.mirror_modes import refuse_missed_modes
-from dsl.backend.refit.prior import Prior
 from dsl.backend.sampling.run import Run
 from dsl.evaluation.arguments import as_fit, as_model, choice, doubt, inspect, seeds_of, title, uncut
 from dsl.fit import Fit
@@ -50,9 +50,9 @@ def integrate(subject: Fit | Model, method: str, seed: int | None, fixed: Ids | 
     model = as_model(subject, None)
     prior = Prior(model.bound, model.roles, fixed)
     fit = as_fit(subject, None, seed)
-    if not fit._runs:  # a loaded fit has the draws, but not the coordinates that they were sampled in
+    if not fit.runs:  # a loaded fit has the draws, but not the coordinates that they were sampled in
         fit = as_fit(model, None, fit.seed if seed is None else seed)
-    (run,), (first, second) = fit._runs, seeds_of(seed, fit).spawn(2)
+    (run,), (first, second) = fit.runs, seeds_of(seed, fit).spawn(2)
     if not fit.converged:
         doubt(f"The chains of {title(model)} have not converged, so its evidence may be wrong.")
     refuse_missed_modes(run)
@@ -72,9 +72,9 @@ def _joint(run: Run, method: str, rng: np.random.Generator) -> Integral:
     if method == "bridge" or not run.target.position.size:
         return bridge(run, rng)
     if method == "laplace":
-        from dsl.backend.refit.laplace import laplace
+        from dsl.backend.estimators.laplace import laplace
 
         return laplace(run)
-    from dsl.backend.refit.smc import tempered_smc
+    from dsl.backend.estimators.smc import tempered_smc
 
     return tempered_smc(run, rng)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dsl.backend.estimators.jobs import maximised_likelihoods
+from dsl.backend.estimators.prior import Prior
+from dsl.backend.estimators.variants import OpenModel
 from dsl.backend.graph.store import Floats
-from dsl.backend.refit.jobs import maximised_likelihoods
-from dsl.backend.refit.prior import Prior
-from dsl.backend.refit.variants import OpenModel
 from dsl.evaluation.arguments import (
     as_fit,
     as_model,
@@ -140,7 +140,7 @@ def _simulate(
     opened.require_simulation()
     model, rng, (here, there) = as_model(subject, None), np.random.default_rng(seed), opened.parameters
     if informed:
-        draws = as_fit(subject, None, int(rng.integers(2**32)))._draws
+        draws = as_fit(subject, None, int(rng.integers(2**32))).cell_draws
         values = draws[there].reshape(draws.count, -1)[np.resize(rng.permutation(draws.count), count)]
     else:
         values = Prior(model.bound, model.roles).draws(there, count, seed.spawn(1)[0], inspect)

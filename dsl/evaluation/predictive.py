@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from dsl.backend.analysis.observations import name_of
 from dsl.backend.graph.store import Floats
-from dsl.backend.refit.observations import name_of
 from dsl.evaluation.arguments import as_fit, observations_of, seeds_of
 
 
@@ -21,4 +21,4 @@ def posterior_predictive(fit: Any, data: Any = None, *, seed: int | None = None)
     for factor in observations.factors:
         variables[name_of(factor)].flat[factor.elements] = observations.replicate(factor)
     rng = np.random.default_rng(seeds_of(seed, fit))
-    return {name: fit._draws.simulate(cells, rng) for name, cells in variables.items()}
+    return {name: fit.cell_draws.simulate(cells, rng) for name, cells in variables.items()}

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dsl.backend.estimators.jobs import log_evidences
+from dsl.backend.estimators.prior import Prior
+from dsl.backend.estimators.variants import OpenModel, refuse_derived_data, values_read
 from dsl.backend.graph.store import Floats, Ids
-from dsl.backend.refit.jobs import log_evidences
-from dsl.backend.refit.prior import Prior
-from dsl.backend.refit.variants import OpenModel, refuse_derived_data, values_read
 from dsl.evaluation.arguments import as_model, seeds_of, whole
 from dsl.evaluation.evidence import Evidence, evidence
 from dsl.evaluation.scoring import Validator

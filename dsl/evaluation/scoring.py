@@ -4,12 +4,11 @@ from concurrent.futures import Executor
 
 import numpy as np
 
+from dsl.backend.estimators.jobs import Scoring, predictive_losses
+from dsl.backend.estimators.prior import is_improper
 from dsl.backend.graph.cone import Cone
-from dsl.backend.graph.store import Floats, Mask
-from dsl.backend.posterior.target import joined
-from dsl.backend.refit.jobs import Scoring, predictive_losses
-from dsl.backend.refit.prior import is_improper
-from dsl.backend.refit.workers import check_executor
+from dsl.backend.graph.store import Floats, Mask, joined
+from dsl.backend.runtime.workers import check_executor
 from dsl.evaluation.arguments import choice, doubt, observations_of, title, uncut
 from dsl.evaluation.criteria import listed
 from dsl.evaluation.estimates import doubt_searches, refuse_hierarchy

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dsl.backend.refit.observations import Observations, name_of
+from dsl.backend.analysis.observations import Observations, name_of
 from dsl.grammar import ir
 from dsl.grammar.errors import Error, suggestion
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dsl.backend.estimators.jobs import apparent_losses
 from dsl.backend.graph.store import Floats, Mask
-from dsl.backend.refit.jobs import apparent_losses
 from dsl.evaluation.arguments import as_model, choice, seeds_of, whole
 from dsl.evaluation.criteria import standard_error
 from dsl.evaluation.scoring import Validator

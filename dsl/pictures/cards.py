@@ -3,12 +3,12 @@
 from base64 import b64encode
 from html import escape
 
-from dsl.backend.sampling.diagnostics import HIGHEST_R_HAT, LEAST_ESS
+from dsl.backend.adaptation.diagnostics import HIGHEST_R_HAT, LEAST_ESS
 from dsl.fit import Fit
 from dsl.grammar.errors import Error
 from dsl.model import Model
 from dsl.pictures.selection import choose
-from dsl.tables import as_text
+from dsl.results.tables import as_text
 
 MOST_ROWS = 30
 CARD = '<div class="tex2jax_ignore mathjax_ignore">{}</div>'  # dollar signs in labels are no formulas

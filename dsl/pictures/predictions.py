@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
-from dsl.backend.draws import Draws, Source
 from dsl.backend.graph.store import Floats
+from dsl.backend.sampling.draws import Draws, Source
 from dsl.fit import Fit, select
 from dsl.grammar.errors import Error
-from dsl.labels import axis_labels
 from dsl.pictures.figure import BLUE, SMALL, Figure, label_edges, literal, panels, whole_ticks
 from dsl.pictures.selection import finite, is_whole, shortened
+from dsl.results.labels import axis_labels
 
 MOST_ACROSS, MOST_PANELS = 60, 12  # past these, all elements are pooled
 MOST_STATES = 40  # of a count that is drawn as squares
@@ -37,7 +37,7 @@ def replicates(fit: Fit) -> dict[str, Floats]:
     def thinned(source: Source) -> Source:
         return Source(source.cells, lambda: source.values[rows])
 
-    draws = Draws(fit.model.bound, (1, count), list(map(thinned, fit._draws.sources)))
+    draws = Draws(fit.model.bound, (1, count), list(map(thinned, fit.cell_draws.sources)))
     fewer = Fit(fit.model, draws, [], None, fit.seed, fit.timings, fit.record)
     return {name: each[0] for name, each in posterior_predictive(fewer, seed=fit.seed).items()}
 

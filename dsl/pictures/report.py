@@ -18,7 +18,7 @@ from dsl.pictures.cards import data_uri, verdict
 from dsl.pictures.figure import Figure
 from dsl.pictures.plots import USUAL_PANELS, Plots
 from dsl.pictures.selection import choose, default_names
-from dsl.tables import as_text
+from dsl.results.tables import as_text
 from dsl.writing import write_bytes
 
 MOST_ROWS, MOST_ROWS_OF_A_NODE, MOST_PREDICTED = 120, 30, 4

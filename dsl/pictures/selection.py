@@ -9,7 +9,7 @@ import numpy as np
 from dsl.backend.graph.store import Floats
 from dsl.fit import Fit, elements
 from dsl.grammar.errors import Error
-from dsl.labels import element_labels
+from dsl.results.labels import element_labels
 
 LONGEST_LABEL = 30
 

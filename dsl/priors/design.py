@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from dsl.backend.analysis.roles import assign_roles
 from dsl.backend.binding.factors import BoundModel, Factor
 from dsl.backend.binding.observable import OBSERVABLES
 from dsl.backend.graph import ops
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import UNDEFINED, Floats, Mask
-from dsl.backend.posterior.roles import assign_roles
 from dsl.fit import NODE
 from dsl.grammar import ir
 from dsl.grammar.data import DataFile

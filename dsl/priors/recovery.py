@@ -12,9 +12,9 @@ import numpy as np
 
 from dsl.backend.binding.rows import element_name
 from dsl.backend.graph.store import Floats, Mask
-from dsl.backend.refit.workers import spread
+from dsl.backend.runtime.workers import spread
+from dsl.backend.sampling.posterior import sample_posterior
 from dsl.backend.sampling.run import Request
-from dsl.backend.stages import sample_posterior
 from dsl.fit import Fit, select
 from dsl.grammar import ir
 from dsl.grammar.data import DataFile
@@ -184,7 +184,7 @@ def _valid_draws(simulation: Simulation) -> list[int]:
     valid = np.ones(simulation.shape[1], bool)
     for name, observed in simulation.design.observed.items():
         cells = simulation.model.bound.variables[name][observed]
-        valid &= np.isfinite(simulation._draws[cells][0]).all(axis=1)
+        valid &= np.isfinite(simulation.cell_draws[cells][0]).all(axis=1)
     return np.flatnonzero(valid).tolist()
 
 

@@ -9,8 +9,7 @@ import numpy as np
 
 import dsl
 from dsl.backend.graph.cells import Cells
-from dsl.backend.graph.store import Floats
-from dsl.backend.posterior.target import joined
+from dsl.backend.graph.store import Floats, joined
 from dsl.fit import Fit
 from dsl.grammar import ir
 from dsl.grammar.errors import Error, suggestion
@@ -57,7 +56,7 @@ def _log_densities(fit: Fit, priors: str | Sequence[str] | None) -> dict[str, Fl
         for name in names - {each.statement.target.name for each in factors}:
             raise Error(f"{name} has no prior in this model", hint=suggestion(name, _parameters(fit)))
     prior = Cells(graph, joined([each.log_density(graph).ids for each in factors])).sum().resolved
-    return {"prior": fit._draws[prior].ravel(), "likelihood": -fit["deviance"].ravel() / 2}
+    return {"prior": fit.cell_draws[prior].ravel(), "likelihood": -fit["deviance"].ravel() / 2}
 
 
 def _weights(log_density: Floats, power: float) -> Floats:

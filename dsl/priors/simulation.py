@@ -10,20 +10,19 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from dsl.backend.draws import Draws
+from dsl.backend.adaptation.diagnostics import diagnose
+from dsl.backend.analysis.roles import Roles
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.program import Program
-from dsl.backend.graph.store import Floats, Ids
-from dsl.backend.posterior.roles import Roles
-from dsl.backend.posterior.target import joined
-from dsl.backend.sampling.diagnostics import diagnose
+from dsl.backend.graph.store import Floats, Ids, joined
+from dsl.backend.sampling.draws import Draws
 from dsl.fit import Fit, select
 from dsl.grammar.errors import Error
 from dsl.grammar.files import FilePath
 from dsl.grammar.limits import STORED_VALUES
 from dsl.model import Model, prepare
 from dsl.priors.design import Design, design_of
-from dsl.record import Record
+from dsl.results.record import Record
 from dsl.sampling import sample_as_a_step
 from dsl.verdict import SamplingWarning
 
@@ -69,14 +68,14 @@ class Simulation(Fit):
             raise Error(f"there is no draw {draw}: they run from 0 to {self.shape[1] - 1}")
         values, variables = dict(self.design.data.values), self.model.bound.variables
         for name, observed in self.design.observed.items():
-            values[name] = np.where(observed, self._draws[variables[name]][0, draw], values[name])
+            values[name] = np.where(observed, self.cell_draws[variables[name]][0, draw], values[name])
         return values
 
     def to_datatree(self) -> "xr.DataTree":
         """ArviZ's `prior` and `prior_predictive` groups."""
         import xarray as xr
 
-        from dsl.layout import SAMPLES, dataset
+        from dsl.results.layout import SAMPLES, dataset
 
         groups: dict[str, dict[str, Floats]] = {"prior": {}, "prior_predictive": {}}
         for name in self.names:
@@ -175,9 +174,9 @@ def _by_markov_chain(prior: Model, cells: Ids, count: int, rng: np.random.Genera
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         fit = sample_as_a_step(prior, seed=int(rng.integers(2**32)), draws=1000)
-    ess = np.nan_to_num(diagnose(fit._draws[cells]).ess_bulk, nan=math.inf).min()
+    ess = np.nan_to_num(diagnose(fit.cell_draws[cells]).ess_bulk, nan=math.inf).min()
     thin = int(np.clip(2 * math.prod(fit.shape) / ess, 2, 100))
     length = max(1000, math.ceil(count / CHAINS))
     fit = sample_as_a_step(prior, seed=int(rng.integers(2**32)), chains=CHAINS, draws=length, thin=thin)
-    values = fit._draws[cells].reshape(-1, cells.size)
+    values = fit.cell_draws[cells].reshape(-1, cells.size)
     return values[rng.permutation(len(values))[:count]], replace(fit.record, statistics={})

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dsl
-from dsl.backend.sampling import executables
+from dsl.backend.runtime import executables
 
 pytestmark = pytest.mark.filterwarnings("ignore::dsl.SamplingWarning")
 MODEL = "model { a ~ dnorm(0, 1)  for (i in 1:2) { y[i] ~ dnorm(a, 1) } }"

@@ -6,7 +6,7 @@ import pytest
 from comparison import traced_density
 
 import dsl
-from dsl.backend.sampling.start import first_settings
+from dsl.backend.adaptation.start import first_settings
 
 MODELS = {
     "regression": "for (i in 1:N) { y[i] ~ dnorm(a + b * x[i], 1) }",

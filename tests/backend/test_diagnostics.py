@@ -5,7 +5,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy import signal
 
-from dsl.backend.sampling.diagnostics import diagnose, mean_ess
+from dsl.backend.adaptation.diagnostics import diagnose, mean_ess
 
 
 def chains(kind, count):

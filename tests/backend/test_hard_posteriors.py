@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import dsl
-from dsl.backend.sampling.diagnostics import mean_ess
+from dsl.backend.adaptation.diagnostics import mean_ess
 
 
 def assert_mean(draws, exact):

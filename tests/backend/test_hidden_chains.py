@@ -7,8 +7,8 @@ from comparison import traced_density
 from scipy import stats
 
 import dsl
-from dsl.backend.posterior import hidden_chains
-from dsl.backend.sampling.start import first_settings
+from dsl.backend.adaptation.start import first_settings
+from dsl.backend.passes.summing import hidden_chains
 
 TEXT = """model {
   for (i in 1:length(n)) {

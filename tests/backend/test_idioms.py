@@ -9,9 +9,9 @@ from idioms import IDIOMS, NA
 from scipy import stats
 
 import dsl
+from dsl.backend.adaptation.start import first_settings
 from dsl.backend.graph.instructions import Machine
 from dsl.backend.graph.namespace import JAX
-from dsl.backend.sampling.start import first_settings
 
 
 def compared(idiom, specialise=False):

@@ -10,9 +10,9 @@ import pytest
 from scipy import integrate, stats
 
 import dsl
-from dsl.conversion import checking
 from dsl.grammar.data import parse_data
 from dsl.grammar.parser import parse
+from dsl.legacy.conversion import checking
 
 needs_jags = pytest.mark.skipif(not shutil.which("jags"), reason="JAGS is not installed")
 

@@ -11,7 +11,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import dsl
-from dsl.backend.sampling import engine
+from dsl.backend.runtime import engine
 
 MODEL = "model { a ~ dnorm(0, 1)  k ~ dunif(0, 2)  y ~ dnorm(a + step(k - 1), 1) }"
 SCRIPT = f"""

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import dsl
-from dsl.backend.sampling import chains, checkpoint
+from dsl.backend.runtime import chains, checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore::dsl.SamplingWarning")
 
@@ -97,7 +97,7 @@ def test_a_checkpoint_serves_no_other_data(tmp_path):
 def test_a_killed_run_resumes_to_the_same_draws(legs, tmp_path):
     script = f"""
 import os, dsl
-from dsl.backend.sampling import chains, checkpoint
+from dsl.backend.runtime import chains, checkpoint
 chains.LEG_WORK, checkpoint.SECONDS_BETWEEN_COMMITS, put, calls = 1e6, 0, checkpoint.Checkpoint.put, []
 def put_or_die(self, legs):
     calls.append(1)

@@ -9,9 +9,9 @@ import pytest
 from scipy import stats
 
 import dsl
-from dsl.backend.draws import Draws, Source
+from dsl.backend.sampling.draws import Draws, Source
 from dsl.evaluation.mimicry import Mimicry
-from dsl.record import Record
+from dsl.results.record import Record
 
 SCRIPT = "<script>alert(1)</script>"
 FORMULA = r"$\nonsense{$"

@@ -59,7 +59,7 @@ def test_diagnoses(precision, diagnosis):
 
 def test_a_sweep_moves_posteriors_and_bayes_factors_without_compiling(monkeypatch):
     fitted()
-    from dsl.backend.sampling import executables
+    from dsl.backend.runtime import executables
 
     monkeypatch.setattr(executables, "_compile", lambda *_: pytest.fail("the sweep compiled a program"))
     null = "model { y ~ dnorm(0, noise) }"

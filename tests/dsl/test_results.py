@@ -13,7 +13,7 @@ import xarray as xr
 from scipy import stats
 
 import dsl
-from dsl.labels import element_labels
+from dsl.results.labels import element_labels
 
 FORMAT_1 = Path(__file__).parent / "fits" / "format-1.nc"
 MODEL = """# Größe: a random data block, a gap, a summed-out node, an undefined element, awkward names

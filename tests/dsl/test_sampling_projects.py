@@ -84,7 +84,9 @@ def test_a_fault_in_a_plain_model_stays_a_fault(tmp_path, text):
 def test_a_plain_model_imports_neither_projects_nor_pictures():
     code = "import dsl, sys; dsl.sample('model.txt', 'data.txt'); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split()
-    assert "dsl.fit" in modules and not {"dsl.sources", "matplotlib", "xarray", "pandas"} & set(modules)
+    assert "dsl.fit" in modules and not {"dsl.legacy.sources", "matplotlib", "xarray", "pandas"} & set(
+        modules
+    )
 
 
 def test_the_command_writes_every_format(tmp_path):

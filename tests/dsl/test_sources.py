@@ -2,7 +2,7 @@ import pytest
 
 from dsl.grammar.errors import Error
 from dsl.grammar.parser import parse
-from dsl.sources import Settings, gather
+from dsl.legacy.sources import Settings, gather
 
 MODEL = "model {\n  for (i in 1:N) { y[i] ~ dnorm(mu, 1) }\n  mu ~ dnorm(0, 0.01)\n}\n"
 FIXED_SIZE = MODEL.replace("1:N", "1:2")

@@ -5,11 +5,11 @@ from scipy import special, stats
 from slow_evaluator import Oracle, State, element
 
 import dsl
+from dsl.backend.adaptation.start import find_starts, first_settings
 from dsl.backend.graph.instructions import Machine
 from dsl.backend.graph.namespace import JAX
 from dsl.backend.graph.program import Program
-from dsl.backend.posterior.target import Target
-from dsl.backend.sampling.start import find_starts, first_settings
+from dsl.backend.lowering.target import Target
 
 STEP = 1e-5  # of finite differences
 RECOVERED_DRAWS = 4000

@@ -8,8 +8,8 @@ import pytest
 from scipy import optimize, special, stats
 
 import dsl
-from dsl.backend.refit.jobs import maximised_likelihoods
-from dsl.backend.refit.variants import OpenModel
+from dsl.backend.estimators.jobs import maximised_likelihoods
+from dsl.backend.estimators.variants import OpenModel
 from dsl.evaluation.arguments import observations_of
 
 COIN = "model { for (i in 1:length(y)) { y[i] ~ dbern(theta) }  theta ~ dunif(0, 1) }"

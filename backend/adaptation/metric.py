@@ -1,0 +1,90 @@
+"""Estimate the metric from draws and their gradients.
+
+The geometric mean of the draws' covariance and the inverse of the gradients' is exact for a normal
+posterior however poorly the chains have mixed (Seyboldt, Carlson and Carpenter, 2026).
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dsl.backend.graph.store import Floats
+from dsl.backend.kernels.protocol import BLOCK
+
+MOST_DIRECTIONS, MOST_ENTRIES = 96, 200_000
+WORTH_A_DIRECTION = 2.0  # the least factor by which its variance must differ from 1
+RIDGE, FITTED_SHARE = 1e-5, 0.75
+MOST_SUBSPACE = 500
+
+
+@dataclass(frozen=True)
+class Metric:
+    scale: Floats
+    directions: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    variances: Floats = field(default_factory=lambda: np.empty(0))
+
+    def momenta(self, noise: Floats) -> Floats:
+        if self.variances.size:
+            noise = noise + ((noise @ self.directions.T) * (self.variances**-0.5 - 1)) @ self.directions
+        return noise / self.scale
+
+
+def most_directions(size: int) -> int:
+    return BLOCK * max(1, -(-min(size, MOST_DIRECTIONS, MOST_ENTRIES // max(size, 1)) // BLOCK))
+
+
+def diagonal_scale(positions: Floats, gradients: Floats, previous: Floats, change: float = 1e3) -> Floats:
+    """From arrays of (..., draws, size), no further than a factor from the previous scale."""
+    with np.errstate(all="ignore"):
+        spread = positions.var(axis=-2)
+        scale = np.sqrt(np.sqrt(spread / gradients.var(axis=-2)))
+    scale = np.where((spread > 0) & ~np.isnan(scale), scale, previous / 3)  # it has not moved
+    return np.clip(scale, previous / 1e3, previous * change)
+
+
+def estimate_metric(positions: Floats, gradients: Floats, previous: Floats) -> Metric:
+    """From arrays of (chains, draws, size). Differences between chains are left out: they may be modes."""
+    x, g = (
+        (each - each.mean(axis=1, keepdims=True)).reshape(-1, each.shape[-1])
+        for each in (positions, gradients)
+    )
+    scale = diagonal_scale(x, g, previous)
+    size, basis = len(scale), None
+    x, g = x / scale, g * scale
+    if size == 1 or not np.isfinite(g).all() or np.abs(g).max() > 1e100:
+        return Metric(scale)
+    held_out = np.arange(len(x)) % positions.shape[1] >= FITTED_SHARE * positions.shape[1]
+    fitted = [x[~held_out], g[~held_out]]
+    if size > min(MOST_SUBSPACE, len(fitted[0])):
+        basis = _leading_subspace(np.vstack(fitted), min(MOST_SUBSPACE // 3, len(fitted[0]) // 3))
+        fitted = [each @ basis for each in fitted]
+    try:
+        directions = _geometric_mean(
+            *(each.T @ each / len(each) + RIDGE * np.eye(each.shape[1]) for each in fitted)
+        )
+    except np.linalg.LinAlgError:
+        return Metric(scale)
+    directions = directions if basis is None else basis @ directions
+    # Each direction's variance is judged on draws that had no part in choosing it.
+    spreads = [np.square(each[held_out] @ directions).sum(axis=0) + 1e-12 for each in (x, g)]
+    variances = np.sqrt(spreads[0] / spreads[1])
+    gain = np.abs(np.log(variances))
+    worth = np.log(WORTH_A_DIRECTION if size > 4 * BLOCK else 1.2)
+    kept = np.argsort(-gain)[: min(BLOCK * -(-int((gain > worth).sum()) // BLOCK), most_directions(size))]
+    return Metric(scale, directions[:, kept].T, variances[kept])
+
+
+def _leading_subspace(rows: Floats, count: int) -> Floats:
+    """An orthonormal basis near the rows' leading singular vectors, by two power iterations."""
+    basis = rows[:: max(1, len(rows) // max(count, 1))][:count].T
+    for _ in range(2):
+        basis = np.linalg.qr(rows.T @ (rows @ basis))[0]
+    return basis
+
+
+def _geometric_mean(covariance: Floats, information: Floats) -> Floats:
+    """The eigenvectors of the matrix M for which M information M = covariance."""
+    root = np.linalg.cholesky(information)
+    values, vectors = np.linalg.eigh(root.T @ covariance @ root)
+    half = np.linalg.solve(root.T, vectors * np.maximum(values, 1e-14) ** 0.25)
+    return np.linalg.eigh(half @ half.T)[1]

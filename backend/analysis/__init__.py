@@ -1,0 +1,1 @@
+"""Questions about a bound model, each answered once."""

@@ -1,0 +1,1 @@
+"""Evidence, optima and refits, all computed on the compiler's density."""

@@ -1,0 +1,184 @@
+"""A model's parametric complexity: the log of the sum, over all data sets, of their greatest likelihood."""
+
+import itertools
+import math
+from concurrent.futures import Executor
+from typing import NamedTuple
+
+import numpy as np
+
+from dsl.backend.estimators.bridge import log_mean_exp
+from dsl.backend.estimators.jobs import STARTS, maximised_likelihoods
+from dsl.backend.estimators.optimum import Maximiser
+from dsl.backend.estimators.variants import OpenModel
+from dsl.backend.graph.store import Floats, Mask
+from dsl.grammar.errors import Error
+
+ROUNDS, COMPONENTS = 3, 500  # of the mixture that proposes data sets
+DEFENSIVE_SHARE = 0.3  # of its components stay spread out, whatever the last round found
+WIDEST = 12.0  # no component lies further out on the logit scale
+LONELY_SHARE = 0.5
+INFORMATION_POINTS = 400
+
+
+class Complexity(NamedTuple):
+    log: float
+    error: float
+    converged: Mask
+
+
+class DataSpace:
+    """Every data set, with one standing for all that differ by swaps among outcomes of one kind."""
+
+    def __init__(self, model: OpenModel) -> None:
+        graph, self.width = model.model.graph, len(model.cells)
+        column = np.zeros(graph.size, np.intp)
+        column[model.cells] = np.arange(self.width)
+        # Each block shares out some draws among some options: (columns, draws, least, options, counted).
+        self.blocks: list[tuple[np.ndarray, float, float, float, bool]] = []
+        self.finite = True
+        for factor in model.observations.factors:
+            lowers, uppers = (
+                np.array([np.broadcast_to(end.value, factor.x.shape) for end in side]).reshape(
+                    -1, *factor.x.shape
+                )
+                for side in factor.bounds(graph)
+            )
+            low, high = (
+                np.ceil(np.fmax.reduce(lowers, initial=-np.inf)),
+                np.floor(np.fmin.reduce(uppers, initial=np.inf)),
+            )
+            columns = column[factor.x]
+            if not (factor.distribution.discrete and np.isfinite(high - low).all()):
+                self.finite = False
+            elif factor.distribution.name == "dmulti":
+                self.blocks += [
+                    (own, n, 0, len(own), True) for own, n in zip(columns, high[:, 0], strict=True)
+                ]
+            else:
+                columns, low, high = columns.ravel(), low.ravel(), high.ravel()
+                order = np.argsort(model.kinds[columns], kind="stable")
+                for own in np.split(order, np.flatnonzero(np.diff(model.kinds[columns[order]])) + 1):
+                    self.blocks.append(
+                        (columns[own], len(own), low[own[0]], high[own[0]] - low[own[0]] + 1, False)
+                    )
+
+    @property
+    def log_size(self) -> float:
+        ways = (math.lgamma(n + k) - math.lgamma(n + 1) - math.lgamma(k) for _, n, _, k, _ in self.blocks)
+        return sum(ways) if self.finite else math.inf
+
+    def enumerate(self) -> tuple[Floats, Floats]:
+        """The data sets, and the log of how many each stands for."""
+        from scipy.special import gammaln
+
+        rows, log_copies = np.zeros((1, self.width)), np.zeros(1)
+        for columns, draws, least, options, counted in self.blocks:
+            n, k = int(draws), int(options)
+            if counted or k <= n:  # stars and bars
+                bars = np.array(list(itertools.combinations(range(n + k - 1), k - 1)), np.intp)
+                counts = np.diff(bars, axis=1, prepend=-1, append=n + k - 1) - 1
+                values = (
+                    counts
+                    if counted
+                    else np.tile(np.arange(k), len(counts)).repeat(counts.ravel()).reshape(-1, n)
+                )
+                copies = (
+                    np.zeros(len(counts)) if counted else gammaln(n + 1) - gammaln(counts + 1).sum(axis=1)
+                )
+            else:
+                values = np.array(list(itertools.combinations_with_replacement(range(k), n)))
+                ties = np.tril(values[:, :, None] == values[:, None, :]).sum(axis=2)
+                copies = gammaln(n + 1) - np.log(ties).sum(axis=1)
+            rows, log_copies = rows.repeat(len(values), axis=0), np.add.outer(log_copies, copies).ravel()
+            rows[:, columns] = np.tile(values + least, (len(rows) // len(values), 1))
+        return rows, log_copies
+
+
+def exact(
+    model: OpenModel, space: DataSpace, seed: np.random.SeedSequence, executor: Executor | None
+) -> Complexity:
+    rows, log_copies = space.enumerate()
+    values, converged = maximised_likelihoods(model, rows, seed, executor)
+    possible = np.isfinite(values)
+    return Complexity(float(np.logaddexp.reduce(values + log_copies)), 0.0, converged[possible])
+
+
+def require_bounded(maximiser: Maximiser, model: OpenModel) -> None:
+    """Otherwise the integral is infinite for most models, and no finite sample would show it."""
+    target = maximiser.target
+    for block in target.coordinates.blocks:
+        factor = model.model.factor_of(int(block.cells.flat[0]))
+        if block.kind != "logit" and factor.distribution.name not in ("ddirch", "ddirich"):
+            raise Error(
+                f"{model.model.listed(block.cells.ravel())} has no bounded range, "
+                "so the complexity may be infinite",
+                factor.span,
+                "Bound it on both sides, with dunif or T(,): the complexity grows with that range.",
+            )
+
+
+def _spread_out(maximiser: Maximiser, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Positions whose shares of their ranges have the arcsine distribution, and their log density."""
+    positions = 2 * np.log(np.tan(math.pi / 2 * rng.uniform(1e-12, 1, (count, maximiser.size))))
+    return positions, -np.log(2 * math.pi * np.cosh(positions / 2)).sum(axis=1)
+
+
+def _simulate(model: OpenModel, maximiser: Maximiser, positions: Floats, rng: np.random.Generator) -> Floats:
+    target = maximiser.target
+    values = target.values(positions, maximiser.settings(maximiser.reference[None], False)[0])[0]
+    return model.simulate(target.kept, values, rng)
+
+
+def monte_carlo(model: OpenModel, maximiser: Maximiser, draws: int, rng: np.random.Generator) -> Complexity:
+    """Importance sampling of data sets, from a mixture of the model's own distributions.
+
+    Each round's components are maximum likelihood estimates resampled from the last, which tend to
+    Jeffreys's prior. Under that the weights are nearly equal.
+    """
+    components = _spread_out(maximiser, COMPONENTS, rng)[0]
+    for left in reversed(range(ROUNDS)):
+        each = 2 if left else max(2, round(draws / COMPONENTS))
+        rows = _simulate(model, maximiser, components.repeat(each, axis=0), rng)
+        valid = np.isfinite(rows).all(axis=1)  # parameters that give no distribution propose nothing
+        rows, sources = rows[valid], np.flatnonzero(valid) // each
+        found = maximiser.maximise(rows, False, STARTS, rng)
+        table = maximiser.log_likelihoods(components, rows)
+        proposal = log_mean_exp(table, 1)
+        log_weights = np.full(valid.shape, -np.inf)
+        log_weights[valid] = np.fmax(found.values, table.max(axis=1)) - proposal
+        log = float(log_mean_exp(log_weights))
+        weights = np.exp(log_weights - log)
+        shares = weights[valid] / weights.sum()
+        own = np.exp(table[np.arange(len(rows)), sources] - proposal) / COMPONENTS
+        components = np.clip(found.positions[rng.choice(len(rows), COMPONENTS, p=shares)], -WIDEST, WIDEST)
+        components[: int(DEFENSIVE_SHARE * COMPONENTS)] = _spread_out(
+            maximiser, int(DEFENSIVE_SHARE * COMPONENTS), rng
+        )[0]
+    if shares @ own > LONELY_SHARE:
+        raise Error(
+            "the model can tell too many distributions apart for Monte Carlo to cover them",
+            hint="Use method='fia', or evaluate independent parts, such as people, apart and add the logs.",
+        )
+    return Complexity(log, float(weights.std() / math.sqrt(len(weights))), found.converged)
+
+
+def fisher(model: OpenModel, maximiser: Maximiser, draws: int, rng: np.random.Generator) -> Complexity:
+    """Rissanen's (1996) approximation: the integral of sqrt(det(I / 2 pi)); I is the score's covariance."""
+    size, logs = maximiser.size, []
+    replicates = max(draws // 4, 20 * size)
+    # The root determinant of a sample covariance is too small by this known factor, for normal scores.
+    halves = (replicates - np.arange(size)) / 2
+    bias = sum(math.lgamma(each + 0.5) - math.lgamma(each) for each in halves) - size / 2 * math.log(
+        replicates / 2
+    )
+    for position, log_proposal in zip(*_spread_out(maximiser, INFORMATION_POINTS, rng), strict=True):
+        positions = np.tile(position, (replicates, 1))
+        values, scores = maximiser.log_likelihood(positions, _simulate(model, maximiser, positions, rng))
+        scores = np.where(np.isfinite(values)[:, None], scores, 0)
+        logs.append(
+            np.linalg.slogdet(scores.T @ scores / (2 * math.pi * replicates))[1] / 2 - log_proposal - bias
+        )
+    if not math.isfinite(log := float(log_mean_exp(np.array(logs)))):
+        raise Error("the Fisher information is singular: the data cannot identify every parameter")
+    return Complexity(log, float(np.exp(np.array(logs) - log).std() / math.sqrt(len(logs))), np.ones(1, bool))

@@ -1,0 +1,1 @@
+"""Markov kernels, and the one compiled loop that they compose into."""

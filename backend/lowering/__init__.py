@@ -1,0 +1,1 @@
+"""The compiler's result: a density as a program, with its coordinates and settings by name."""

@@ -1,0 +1,56 @@
+"""A weighted sum of terms as a program of the sampler's position and settings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dsl.backend.graph.instructions import Machine
+from dsl.backend.graph.program import Code, Program
+from dsl.backend.graph.store import Floats, Graph, Ids
+from dsl.backend.passes.terms import Terms
+
+
+@dataclass(frozen=True)
+class DensityCode:
+    """What a traced density depends on. The arrays after the program's own are the terms' weights."""
+
+    code: Code
+    smooth: int  # the number of outputs that are not walls
+    blocks: tuple[int, ...]  # the position is read in pieces, so that its gradient is joined from pieces
+
+    def terms(self, machine: Machine, inputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        (position, settings), xp = inputs, machine.xp
+        pieces = xp.split(position, np.cumsum(self.blocks)[:-1], axis=-1) if self.blocks else []
+        values = self.code.run(machine, [*pieces, settings])
+        weights = machine.arrays[len(machine.arrays) - self.smooth :]
+        terms = [xp.where(w != 0, w * each, 0.0) for w, each in zip(weights, values, strict=False)]
+        return terms, values[self.smooth :]
+
+
+class Density:
+    def __init__(self, graph: Graph, terms: Terms, blocks: list[Ids], settings: Ids) -> None:
+        outputs = [*terms.cells, *terms.walls]
+        self.program = Program(graph, outputs, [*blocks, settings], any_order=True)
+        weights = [*terms.weights, *(np.ones(len(each)) for each in terms.walls)]
+        outputs = [each[order] for each, order in zip(outputs, self.program.orders, strict=True)]
+        weights = [each[order] for each, order in zip(weights, self.program.orders, strict=True)]
+        self.cells = np.concatenate([np.empty(0, np.intp), *outputs])
+        self.weights = np.concatenate([np.empty(0), *weights])
+        self.constant = terms.constant
+        self.code = DensityCode(self.program.code, len(terms.cells), tuple(map(len, blocks)))
+        grids = (shape for _, shape in self.program.code.outputs[: len(terms.cells)])
+        shaped = [
+            w[:1].reshape(()) if (w == w[0]).all() else w.reshape(grid)
+            for w, grid in zip(weights, grids, strict=False)
+        ]
+        self.arrays = [*self.program.arrays, *shaped]
+
+    def evaluate(self, inputs: list[Floats]) -> Floats:
+        """Every weighted term in NumPy, as (points, terms). The constant is not among them."""
+        count, ends = len(inputs[0]), np.cumsum(self.code.blocks, dtype=int)
+        inputs = [*np.split(inputs[0], ends, axis=1)[:-1], inputs[1]]
+        values = np.concatenate([np.empty((count, 0)), *self.program.evaluate(count, inputs)], axis=1)
+        with np.errstate(all="ignore"):
+            return np.where(self.weights != 0, values * self.weights, 0.0)

@@ -1,0 +1,76 @@
+"""The log density as a list of pieces, each of which can be built for any choice of its rows and inputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from dsl.backend.analysis.roles import Roles
+from dsl.backend.binding.factors import Constraint, Factor, wall
+from dsl.backend.graph import symbolic as sym
+from dsl.backend.graph.cells import Cells
+from dsl.backend.graph.cone import Cone
+from dsl.backend.graph.store import Graph, Ids, Mask
+
+FEW_STATES = 16  # with more, a regular grid of them is worth more than ruling some out
+Change = Callable[[Ids], Ids]
+
+
+@dataclass(eq=False)
+class Piece:
+    source: Factor | Constraint | None
+    inputs: list[Ids]  # each with one row a term, or one shared row
+    build: Callable[[Graph, Change, Mask], Cells]  # the mask has the cells whose bounds need no test
+
+    def __len__(self) -> int:
+        return len(self.inputs[0])
+
+
+def pieces_of(roles: Roles, specialise: bool) -> list[Piece]:
+    return [
+        *(
+            Piece(each, [each.x, *each.parents], partial(_density, each, specialise))
+            for each in (*roles.observed, *roles.sampled)
+        ),
+        *(Piece(each, [each.x, *each.parents], partial(_mass, each)) for each in roles.censored),
+        *(Piece(each, [each.low, each.high], partial(_constraint, each)) for each in roles.constraints),
+        *(Piece(None, [ids], partial(_potential, ids)) for ids, _ in roles.potentials),
+    ]
+
+
+def _density(factor: Factor, specialise: bool, graph: Graph, change: Change, inside: Mask) -> Cells:
+    with_bounds = not inside[factor.x].all()
+    stated, factor = len(factor), factor.map(change)
+    few_states = graph.sparse and len(factor) <= FEW_STATES * stated
+    if specialise and few_states and factor.observed and factor.distribution.discrete:
+        factor = replace(factor, x=graph.literals(graph.value[factor.x]))  # rules out states at once
+    rows = max(map(len, (factor.x, *factor.parents)))
+    return replace(factor, x=np.broadcast_to(factor.x, (rows, *factor.x.shape[1:]))).log_density(
+        graph, with_bounds
+    )
+
+
+def _mass(factor: Factor, graph: Graph, change: Change, inside: Mask) -> Cells:
+    factor = factor.map(change)
+    x = Cells(graph, factor.x)
+    about_parameters = [
+        each for each in factor.conditions(graph, with_bounds=False) if not _reads(graph, each, x)
+    ]
+    return sym.total(
+        [factor.log_mass(graph, factor.censoring), *(wall(x, each) for each in about_parameters)]
+    )
+
+
+def _reads(graph: Graph, condition: tuple[object, ...], x: Cells) -> bool:
+    sides = [each.ids for each in condition if isinstance(each, Cells)]
+    return bool(Cone(graph, sides, [x.ids]).reached[x.resolved].any())
+
+
+def _constraint(constraint: Constraint, graph: Graph, change: Change, inside: Mask) -> Cells:
+    changed = constraint.map(change)
+    return replace(changed, low=np.broadcast_arrays(changed.low, changed.high)[0]).log_density(graph)
+
+
+def _potential(ids: Ids, graph: Graph, change: Change, inside: Mask) -> Cells:
+    return Cells(graph, change(ids))

@@ -1,0 +1,1 @@
+"""Summing out discrete unknowns, and drawing them afterwards."""

@@ -1,1 +1,0 @@
-"""Rewrite a bound model into the density that the sampler sees. Nothing here imports JAX."""

@@ -1,0 +1,56 @@
+"""Sample a whole model, or extend its draws. There is one stage, unless `cut` splits the model."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from dsl.backend.analysis.roles import Roles
+from dsl.backend.graph.store import Floats, Ids
+from dsl.backend.lowering.target import Target
+from dsl.backend.sampling.cut import extend_given, sample_given
+from dsl.backend.sampling.draws import Draws
+from dsl.backend.sampling.run import Interrupted, Request, Run, extend_run, sample_target
+
+
+def sample_posterior(
+    targets: list[Target], roles: Roles, request: Request, seed: np.random.SeedSequence
+) -> tuple[Draws, list[Run]]:
+    rng = np.random.default_rng(seed.spawn(1)[0])
+    later = [(each.given, partial(sample_given, each, request, rng=rng)) for each in targets[1:]]
+    return _in_stages(partial(sample_target, targets[0], request, rng), later, roles, request, seed)
+
+
+def extend_posterior(
+    earlier: Draws, runs: list[Run], roles: Roles, request: Request, seed: np.random.SeedSequence
+) -> tuple[Draws, list[Run]]:
+    rng = np.random.default_rng(seed.spawn(1)[0])
+
+    def below(run: Run, given: Floats) -> Run:
+        return extend_given(run, request, given[:, earlier.shape[1] :], rng)
+
+    later = [(each.target.given, partial(below, each)) for each in runs[1:]]
+    draws, runs = _in_stages(partial(extend_run, runs[0], request, rng), later, roles, request, seed)
+    return draws.starting_with(earlier), runs
+
+
+def _in_stages(
+    first: Callable[[], Run],
+    later: Sequence[tuple[Ids, Callable[[Floats], Run]]],
+    roles: Roles,
+    request: Request,
+    seed: np.random.SeedSequence,
+) -> tuple[Draws, list[Run]]:
+    try:
+        runs = [first()]
+    except Interrupted as stop:
+        if later or not request.keeps_interrupted:  # no draw is whole before the last stage
+            raise
+        runs = [stop.run]
+    draws = Draws(runs[0].target.model, runs[0].leapfrogs.shape)
+    draws.add_run(runs[0], seed.spawn(1)[0])
+    for given, stage in later:
+        runs.append(stage(draws[given]))
+        draws.add_run(runs[-1], seed.spawn(1)[0])
+    draws.add_forward(roles, seed.spawn(1)[0])
+    return draws, runs

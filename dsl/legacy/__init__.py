@@ -1,0 +1,1 @@
+"""WinBUGS, OpenBUGS and JAGS projects: reading them, converting them and serving their clients."""

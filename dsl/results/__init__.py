@@ -1,0 +1,1 @@
+"""A fit as plain data, with its summaries, labels, saving and export."""

@@ -1,6 +1,0 @@
-"""Finds the model, data, starting values and run settings in files as BUGS users keep them."""
-
-from dsl.sources.gathering import gather
-from dsl.sources.project import Note, Project, Settings
-
-__all__ = ["Note", "Project", "Settings", "gather"]
