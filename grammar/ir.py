@@ -20,6 +20,13 @@ class Number(Located):
 
 
 @dataclass(frozen=True)
+class Label(Located):
+    """The subscript in `mu["hard"]`. Only `parse_expression` gives these; a model holds none."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Variable(Located):
     """`x` (subscripts is None), or `x[i, ]` (an empty slot is None)."""
 
@@ -51,7 +58,7 @@ class Chain(Located):
     parenthesized: bool = field(default=False, compare=False, repr=False, kw_only=True)
 
 
-Expression = Number | Variable | Range | Call | Chain
+Expression = Number | Label | Variable | Range | Call | Chain
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,25 @@ def parse(text: str, name: str = "model") -> ir.Program:
     """The model as written, with `:` grouped as JAGS groups it. `dialect.reading` settles its meaning."""
     source = Source(name, with_line_feeds(text))
     plain = CLASSIC_HEADER.sub(lambda header: header[1] + re.sub(".", " ", header[2]), as_typed(source.text))
-    parser = _lark().parse_interactive(plain)
+    program = ir.Program(**_parse(source, plain, "program"), source=source)
+    _check_depth(*ir.expressions(program))
+    for expression in ir.walk(*ir.expressions(program)):
+        if isinstance(expression, ir.Label):
+            raise syntax_errors.label_in_model(expression.span)
+    return program
+
+
+def parse_expression(text: str, name: str = "expression") -> ir.Expression:
+    """One expression, such as `mu["hard"] - mu[1]`, with `:` grouped as in JAGS and R."""
+    source = Source(name, with_line_feeds(text))
+    expression = _parse(source, as_typed(source.text), "expression")
+    _check_depth(expression)
+    return expression
+
+
+def _parse(source: Source, plain: str, start: str) -> Any:
+    """What the grammar's rule `start` makes of `plain`, which is the source with its positions unchanged."""
+    parser = _lark().parse_interactive(plain, start)
     seen: list[Token] = []
     opened: list[Token] = []
     try:
@@ -70,20 +88,19 @@ def parse(text: str, name: str = "model") -> ir.Program:
                 NESTING.check(len(opened), "this bracket", token.value)
             elif token in (")", "]", "}") and opened:
                 opened.pop()
-        program = ir.Program(**parser.feed_eof(), source=source)
+        return parser.feed_eof()
     except UnexpectedCharacters as fault:
         raise syntax_errors.unexpected_character(source, fault.pos_in_stream or 0) from None
     except UnexpectedToken as fault:
-        raise syntax_errors.unexpected_token(source, fault.token, fault.expected, seen, opened) from None
-    _check_depth(program)
-    return program
+        explain = syntax_errors.unexpected_token if start == "program" else syntax_errors.broken_expression
+        raise explain(source, fault.token, fault.expected, seen, opened) from None
 
 
 @cache
 def _lark() -> Lark:
     return Lark(
         Path(__file__).with_name("bugs.lark").read_text(encoding="utf-8"),
-        start="program",
+        start=["program", "expression"],
         parser="lalr",
         lexer="basic",
         keep_all_tokens=True,
@@ -91,10 +108,10 @@ def _lark() -> Lark:
     )
 
 
-def _check_depth(program: ir.Program) -> None:
+def _check_depth(*roots: ir.Expression) -> None:
     """Operators nest without brackets (`a^b^c`, `a && b && c`), and later stages recurse."""
     limit = NESTING.value
-    stack = [(each, 1) for each in ir.expressions(program)]
+    stack = [(root, 1) for root in roots]
     while stack:
         expression, depth = stack.pop()
         if depth > limit:
@@ -170,6 +187,13 @@ class _ToIR(Transformer):
 
     def slot(self, content: ir.Expression | None = None) -> ir.Expression | None:
         return content
+
+    def expression(self, content: ir.Expression) -> ir.Expression:
+        return content
+
+    def label(self, token: Token) -> ir.Label:
+        # From the source, since a label's dashes and the like are its own and must not become ASCII.
+        return ir.Label(token.value.text[1:-1], span=token.value)
 
     def call(self, name: Token, *parts: Any) -> ir.Call:
         return ir.Call(str(name), _nodes(parts), span=_between(name, parts[-1]))

@@ -56,6 +56,8 @@ def format_expression(expression: ir.Expression) -> str:
     match expression:
         case ir.Number(value):
             return _number(value)
+        case ir.Label(text):
+            return f"'{text}'" if '"' in text else f'"{text}"'
         case ir.Variable(name, subscripts):
             return name if subscripts is None else f"{name}[{_listed(subscripts)}]"
         case ir.Range(first, last):

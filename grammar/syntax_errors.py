@@ -22,7 +22,7 @@ CHARACTER_HINTS = {
     "_": "A name starts with a letter.",
     "\u2190": "Type the arrow as `<-`.",
     "\u00d7": "Multiplication is `*`.",
-    **dict.fromkeys("\"'`", "A model holds no quoted text."),
+    **dict.fromkeys("\"'`", "This quote is never closed on its line."),
 }
 
 
@@ -38,7 +38,7 @@ def unexpected_character(source: Source, position: int) -> Error:
     if not (character.isascii() and shown):
         shown += f"(U+{ord(character):04X} {unicodedata.name(character, 'control character')}) "
     return Error(
-        f"the character {shown}has no meaning in a model",
+        f"the character {shown}has no meaning in BUGS",
         Span(source, position, position + 1),
         CHARACTER_HINTS.get(character, "Delete it or type it again in plain text. Comments start with `#`."),
     )
@@ -52,6 +52,8 @@ def unexpected_token(
         if opened:
             return _unclosed(opened[-1], seen)
         return Error(f"{source.name} holds no model", seen[-1].value if seen else None, FORM)
+    if token.type == "STRING" and opened:
+        return label_in_model(token.value)
     if not opened:
         return _outside_blocks(token, expected, seen)
     bracket, previous = opened[-1], seen[-1]
@@ -65,6 +67,30 @@ def unexpected_token(
     if token.line != previous.line and "TILDE" in expected:
         return Error(f"expected {wanted} after `{previous}`", previous.value, "Comments start with `#`.")
     return Error(f"expected {wanted} after `{previous}`, but found `{token}`", token.value, _hint(expected))
+
+
+def broken_expression(
+    source: Source, token: Token, expected: Collection[str], seen: list[Token], opened: list[Token]
+) -> Error:
+    """The same for a lone expression."""
+    form = 'An expression has the form `mu[2] - mu[1]`, `exp(b)` or `mu["hard"]`.'
+    if token.type != "$END":
+        place = f"after `{seen[-1]}`" if seen else "at the start"
+        return Error(f"`{token}` cannot stand {place}", token.value, form)
+    if opened:
+        return _unclosed(opened[-1], seen)
+    if seen:
+        return Error(f"something is missing after `{seen[-1]}`", seen[-1].value, form)
+    return Error(f"the {source.name} is empty", None, form)
+
+
+def label_in_model(span: Span) -> Error:
+    return Error(
+        "a model's own text holds no quoted text",
+        span,
+        "Use a number, or a variable that the data supply. Labels serve in a fit's subscripts: "
+        """fit['mu["hard"]'].""",
+    )
 
 
 def _is_complete(token: Token) -> bool:

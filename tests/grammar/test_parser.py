@@ -2,7 +2,7 @@ import pytest
 
 from dsl.grammar import ir
 from dsl.grammar.errors import Error
-from dsl.grammar.parser import parse
+from dsl.grammar.parser import parse, parse_expression
 
 
 def body(text):
@@ -14,6 +14,8 @@ def tree(expression):
     match expression:
         case ir.Number(value):
             return value
+        case ir.Label(text):
+            return f"<{text}>"
         case ir.Variable(name, None):
             return name
         case ir.Variable(name, subscripts):
@@ -81,6 +83,8 @@ def test_no_word_is_reserved(word):
         "MODEL rats\n{ x = -1 /* } */ y ~ dnorm(x, 1) # {\n I(0, ) };",
         'model m;\nconst N = 3; # a;b\nvar x, y;\ndata y in "y.dat";\n{ x <- -1 y ~ dnorm(x, 1)I(0,) }',
         "\ufeffmodel\u00a0{\r\nx <\u2013 \u22121 # one\ry \u223c dnorm(x, 1) I(0, )\r\n}\x1a",
+        "model { x <- -1; y ~ dnorm(x, 1);I(0,) }",
+        "model { x <- -1; y ~ dnorm(x, 1); # positive\n I(0,); }",
         "{ x <- -1 y ~ dnorm(x, +1)I(0,) }\n}",
     ],
 )
@@ -110,6 +114,8 @@ def test_spellings_of_one_model(text):
         ("model {\n x <- 1 /* one\n }", 2, "comment is never closed"),
         ("model {\n Priors\n x <- 1 }", 2, "expected `~` or `<-` after `Priors`"),
         ("model {\n x <- 1 +\n }", 3, "expected a name, a number"),
+        ('model {\n x <- mu["hard"] }', 2, "holds no quoted text"),
+        ("model {\n x <- 'hard' }", 2, "holds no quoted text"),
         ("x ~ dnorm(0, 1)", 1, "model { ... }"),
     ],
 )
@@ -161,3 +167,18 @@ def test_a_long_sum_is_flat():
 @pytest.mark.parametrize("end", ["\r", "\r\n", "\v", "\f", "\x85", "\u2028", "\u2029"])
 def test_every_line_end_ends_a_comment(end):
     assert body(f"a <- 1  # note{end}b <- 2") == body("a <- 1  b <- 2")
+
+
+def test_a_lone_expression_takes_labels_as_subscripts():
+    expression = parse_expression("""mu["a #1 \u2013 b", 2] - mu['it"s', ]""")
+    assert tree(expression) == ("-", ("mu[]", "<a #1 \u2013 b>", 2), ("mu[]", '<it"s>', None))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [("", "is empty"), ("a +", "missing after `+`"), ("a[1", "never closed"), ("a b", "`b` cannot stand")],
+)
+def test_a_broken_expression_is_explained(text, words):
+    with pytest.raises(Error) as raised:
+        parse_expression(text)
+    assert words in str(raised.value)
