@@ -201,6 +201,7 @@ class BoundModel:
     constraints: list[Constraint] = field(default_factory=list)
     implied: list[Constraint] = field(default_factory=list)  # by observations, so no part of the prior
     potentials: list[tuple[Ids, Span]] = field(default_factory=list)  # further terms of the log density
+    absorbed: list[Factor] = field(default_factory=list)  # rows of dinterval and dround, now bounds on a node
 
     @property
     def unknowns(self) -> Ids:
@@ -218,6 +219,7 @@ class BoundModel:
     def follow_links(self) -> None:
         resolve = self.graph.resolve
         self.factors = [each.map(resolve) for each in self.factors]
+        self.absorbed = [factor.map(resolve) for factor in self.absorbed]
         self.constraints = [each.map(resolve) for each in self.constraints]
         self.implied = [each.map(resolve) for each in self.implied]
         self.variables.update({name: resolve(ids) for name, ids in self.variables.items()})

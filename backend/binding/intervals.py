@@ -33,6 +33,7 @@ def absorb_intervals(model: BoundModel) -> None:
     offsets = np.cumsum([len(each) for each in intervals])[:-1]
     for factor, own, rows in zip(intervals, sides, np.split(fixed | moving, offsets), strict=True):
         model.factors += factor.where(~rows)
+        model.absorbed += factor.where(rows)
         _imply_order(model, factor, own, ~rows)
     _censor(model, cells, graph.constants(floors), graph.constants(ceilings))
     _censor(model, t.ids[moving], low.ids[moving], high.ids[moving])

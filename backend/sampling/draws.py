@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,11 @@ class Draws:
     def __init__(self, model: BoundModel, shape: tuple[int, int], sources: Sequence[Source] = ()) -> None:
         self.model, self.shape, self.sources = model, shape, list(sources)
         self.count = shape[0] * shape[1]
+        self.derived: dict[type, Any] = {}  # costly results that follow from these draws, kept by their class
+
+    def for_fork(self, model: BoundModel) -> "Draws":
+        """The same draws, read through a model whose graph is a fork with further cells."""
+        return Draws(model, self.shape, self.sources)
 
     def add(
         self, cells: Ids, make: Callable[[np.random.Generator], Floats], seed: np.random.SeedSequence
