@@ -53,7 +53,7 @@ def _treatment(target: Target) -> list[tuple[str, Ids]]:
         )
 
     kept = target.graph.resolve(target.kept)
-    walled = Cone(target.graph, [target.walled], [kept]).reached
+    walled = Cone(target.graph, [target.state.walled], [kept]).reached
     smooth = np.arange(len(target.position)) < target.smooth
     return [
         ("Given by the stages above the cut", target.given),
@@ -63,10 +63,13 @@ def _treatment(target: Target) -> list[tuple[str, Ids]]:
             (f"  {words}", joined([each.cells for each in blocks if each.kind == kind]))
             for kind, words in SCALES.items()
         ),
-        ("  kept in order by a bijection", np.concatenate([target.ordered, joined(target.mirrors.ordered)])),
+        (
+            "  kept in order by a bijection",
+            np.concatenate([target.state.ordered, joined(target.mirrors.ordered)]),
+        ),
         ("  kept within bounds by rejection", target.kept[walled[kept]]),
         ("  centred or not, element by element, as warm-up finds best", having(standardised)),
-        ("Computed from an observed sum", target.solved),
+        ("Computed from an observed sum", target.state.solved),
         ("Summed out, and drawn afterwards", summation.cells[~summation.open]),
         ("Summed out up to a limit that is checked, and drawn afterwards", summation.cells[summation.open]),
     ]

@@ -11,7 +11,7 @@ from dsl.backend.analysis.joint import log_joint
 from dsl.backend.analysis.roles import assign_roles
 from dsl.backend.binding import bind
 from dsl.backend.graph.program import Program
-from dsl.backend.lowering.target import Target
+from dsl.backend.lowering.target import Target, compile_target
 from dsl.backend.sampling.cut import split_at_cuts
 from dsl.backend.sampling.draws import Draws
 from dsl.explanation import explain
@@ -53,7 +53,7 @@ class Model:
     def targets(self) -> list[Target]:
         """What is sampled: one density, unless `cut` splits the model into stages."""
         stages = split_at_cuts(self.bound, self.roles)
-        return [Target(self.bound, roles, not self._reusable, given=given) for roles, given in stages]
+        return [compile_target(self.bound, roles, not self._reusable, given=given) for roles, given in stages]
 
     def with_data(self, data: Any) -> "Model":
         """The same model with some or all of its data replaced."""

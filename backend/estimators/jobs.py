@@ -13,7 +13,7 @@ from dsl.backend.estimators.optimum import Maximiser
 from dsl.backend.estimators.variants import OpenModel, Recipe, distinct, reweighted
 from dsl.backend.graph.program import BATCH_VALUES
 from dsl.backend.graph.store import Floats, Ids, Mask
-from dsl.backend.lowering.target import Target
+from dsl.backend.lowering.target import compile_target
 from dsl.backend.runtime.workers import spread
 from dsl.backend.sampling.draws import Draws
 from dsl.backend.sampling.run import Request, Run, sample_target
@@ -85,7 +85,7 @@ def _integrate(recipe: Recipe, rows: Floats, seed: Seed) -> tuple[Any, ...]:
 
 def _runs(observations: Observations, rows: Floats, rng: np.random.Generator) -> Iterator[Run]:
     variant = reweighted(observations)
-    target = Target(variant.model, variant.roles, False, given=variant.given)
+    target = compile_target(variant.model, variant.roles, False, given=variant.given)
     return (sample_target(target, Request(given=row), rng) for row in rows)
 
 

@@ -17,7 +17,7 @@ from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.program import BATCH_VALUES
 from dsl.backend.graph.store import Floats, Graph, Ids, Mask
-from dsl.backend.lowering.target import Target
+from dsl.backend.lowering.target import compile_target
 from dsl.grammar.errors import Error
 
 TOLERANCE, ROUGH_TOLERANCE, TIE = 1e-10, 1e-3, 1e-6
@@ -83,7 +83,9 @@ class Maximiser:
                 (Cells(graph, switch).times(Cells(graph, ids)).ids, at) for ids, at in roles.potentials
             ],
         )
-        self.target = target = Target(model, roles, False, window, given=np.append(variant.given, switch))
+        self.target = target = compile_target(
+            model, roles, False, window=window, given=np.append(variant.given, switch)
+        )
         self.reference, self.size = variant.reference, len(target.position)
         if self.size > MOST_PARAMETERS:
             raise Error(

@@ -16,7 +16,7 @@ from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.program import BATCH_VALUES
 from dsl.backend.graph.store import Floats, Ids, joined
 from dsl.backend.lowering.sweeps import plan_sweep
-from dsl.backend.lowering.target import Target
+from dsl.backend.lowering.target import Target, compile_target
 from dsl.backend.sampling.draws import Draws
 from dsl.grammar.errors import Error
 from dsl.grammar.limits import ELEMENTS
@@ -103,7 +103,7 @@ def _target(variant: Variant, draws: Draws, summed: Ids, given: Ids) -> tuple[Ta
     rows_of = [(each, each.rows_with(free, each.x)) for each in roles.sampled]
     roles.sampled = [_bounded(variant, part, draws) for each, rows in rows_of for part in each.where(rows)]
     roles.observed += [part for each, rows in rows_of for part in each.where(~rows)]
-    return Target(variant.model, roles, False, given=joined([variant.given[units], given])), units
+    return compile_target(variant.model, roles, False, given=joined([variant.given[units], given])), units
 
 
 def _bounded(variant: Variant, factor: Factor, draws: Draws) -> Factor:

@@ -14,7 +14,7 @@ from dsl.backend.estimators.bridge import Integral, bridge, log_mean_exp
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.program import BATCH_VALUES, Program
 from dsl.backend.graph.store import Floats, Ids, joined
-from dsl.backend.lowering.target import Target
+from dsl.backend.lowering.target import compile_target
 from dsl.backend.sampling.draws import Draws
 from dsl.backend.sampling.posterior import sample_posterior
 from dsl.backend.sampling.run import Request, Run
@@ -126,7 +126,7 @@ class Prior:
     ) -> tuple[Roles, Draws, Run]:
         roles = assign_roles(self.model)
         draws, (run,) = sample_posterior(
-            [Target(self.model, roles, False)], roles, Request(draws=count), seed
+            [compile_target(self.model, roles, False)], roles, Request(draws=count), seed
         )
         inspect(run)
         return roles, draws, run

@@ -1,7 +1,8 @@
-"""The density that is sampled, and the way back from its coordinates to the model's unknowns."""
+"""Where the compiler ends and inference begins: a density, with its coordinates and settings by name."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,142 +10,143 @@ from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.factors import BoundModel
 from dsl.backend.graph.batching import SMALL
 from dsl.backend.graph.cells import Cells
-from dsl.backend.graph.cone import Cone, flood
+from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.program import Program
-from dsl.backend.graph.store import Floats, Graph, Ids, joined
+from dsl.backend.graph.store import Floats, Graph, Ids, Mask, joined
 from dsl.backend.lowering.density import Density
-from dsl.backend.lowering.sweeps import plan_sweep
-from dsl.backend.passes import structure
-from dsl.backend.passes.coordinates import reparameterise
-from dsl.backend.passes.observed_sums import solve_sums
-from dsl.backend.passes.order import EITHER, Order, collect_order
-from dsl.backend.passes.pieces import pieces_of
+from dsl.backend.passes.coordinates import Coordinates
+from dsl.backend.passes.order import Order
+from dsl.backend.passes.pipeline import run_passes
+from dsl.backend.passes.state import Options, State, found
+from dsl.backend.passes.structure import Mirrors
 from dsl.backend.passes.summing.elimination import Recovery
 from dsl.backend.passes.summing.summation import Summation
-from dsl.backend.passes.terms import weighted_terms
+from dsl.backend.passes.terms import Terms
 
-MOST_PIECES = 12
-FIRST_WINDOW = 48  # states of a count with no upper limit
+MOST_PIECES = 12  # a position is read in pieces, and each adds to the program
 
 
+class Settings(NamedTuple):
+    """The density's inputs other than the position. They travel as one flat array, in this order."""
+
+    weight: Floats  # of each standardised coordinate's pseudo-observation: see `passes/coordinates.py`
+    pull: Floats  # that weight times the pseudo-observation
+    given: Floats  # the values of the given cells
+
+    @property
+    def flat(self) -> Floats:
+        return np.concatenate(self, axis=-1)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Target:
-    """Applies every rewrite, in order, to a fork of the model's graph.
+    """The density is a function of a position and of settings. Made by `compile_target`."""
 
-    The density is a function of a position (the smooth coordinates, then the stepwise ones) and of
-    settings (each standardised coordinate's weight, then its pull, then the values of the `given` cells).
-    With `specialise`, observed values may shape the program, which is then faster but fits only them.
-    """
+    model: BoundModel
+    stated_roles: Roles  # as they were before any pass
+    state: State  # after the last pass
+    position: Ids  # the cell of each coordinate: first those with a gradient, then the stepwise ones
+    smooth: int  # how many have a gradient
+    place: Ids  # by cell: where it stands in the position, or -1
+    pieces: list[Ids]  # the position, cut as the density reads it
+    density: Density
 
-    def __init__(
-        self,
-        model: BoundModel,
-        roles: Roles,
-        specialise: bool,
-        window: int = FIRST_WINDOW,
-        given: Ids | None = None,
-        sliced_walls: bool = True,
-    ) -> None:
-        self.model, self.stated_roles, self.specialise, self.window = model, roles, specialise, window
-        self.given = joined([]) if given is None else given
-        graph = model.graph.fork()
-        roles = Roles(**{name: list(each) for name, each in vars(roles).items()})
-        self.unknowns = roles.unknowns(graph)
-        given_leaves = graph.leaves(self.given.shape)
-        graph.connect(self.given, given_leaves)
-        roles.follow_links(graph)
+    @property
+    def graph(self) -> Graph:
+        return self.state.graph
 
-        self.solved = solve_sums(model, graph, roles)
-        structure.read_step_constraints(graph, roles)
-        self.mirrors = structure.find_mirrors(graph, roles)
-        self.order = order = collect_order(model, graph, roles)
-        self.pieces = pieces_of(roles, specialise)
-        unknowns = roles.unknowns(graph)
-        in_sums = (
-            np.flatnonzero(Cone(graph, [self.solved], [unknowns]).reached)
-            if self.solved.size
-            else self.solved
-        )
-        self.summation = Summation(
-            graph, roles, order, self.pieces, np.append(in_sums, _choosing_priors(graph, roles)), window
-        )
+    @property
+    def options(self) -> Options:
+        return self.state.options
 
-        jumps, jumping = _jumps(graph, roles, order)
-        tainted = self.summation.tainted(graph)
-        centred = graph.mask(
-            jumping, *(each.x[each.rows_with(tainted, *each.parents)] for each in roles.sampled)
-        )
-        summed = graph.mask(self.summation.cells)
-        wanted = order.walling(jumping) if sliced_walls else order
-        self._has_sliced_walls = bool((wanted.keeper != order.keeper).any())
-        self.coordinates, keeper = reparameterise(graph, roles, wanted, summed, tainted, centred)
-        self.graph = graph = self.coordinates.graph
+    @property
+    def given(self) -> Ids:
+        return self.options.given
 
-        inside = np.zeros(graph.size, bool)
-        for block in self.coordinates.blocks:
-            inside[block.cells] = block.kind not in ("count", "embedded")
-        self.walled = joined([order.low[keeper == 0], order.high[keeper == 0]])
-        inside[self.walled] = False
-        self.ordered = joined(
-            [
-                order.low[(order.keeper == EITHER) & (keeper > 0)],
-                order.high[(order.keeper == EITHER) & (keeper > 0)],
-            ]
-        )
-        cells, self._conditionals = self.summation.terms(graph, inside)
-        self.terms = weighted_terms(
-            graph, [*cells, *(each.ids for each in self.coordinates.log_jacobians)], specialise
-        )
-        self.terms = replace(self.terms, constant=self.terms.constant + self.mirrors.log_copies)
+    @property
+    def unknowns(self) -> Ids:
+        return self.state.unknowns
 
-        blocks, standardised = self.coordinates.blocks, self.coordinates.standardised
-        everything = joined([each.coordinates for each in blocks])
-        stepwise = Cone(graph, jumps, [self.summation.cells]).reached | graph.mask(
-            *(each.coordinates for each in blocks if each.kind == "count")
-        )
-        self.position = np.concatenate([everything[~stepwise[everything]], everything[stepwise[everything]]])
-        self.smooth = int((~stepwise[everything]).sum())
-        self.place = np.full(graph.size, -1)
-        self.place[self.position] = np.arange(len(self.position))
-        self.standardised = self.place[joined(standardised.coordinates)]
-        self.inputs = [self.position, joined([*standardised.weight, *standardised.pull, given_leaves])]
-        pieces = _pieces(
-            self.position,
-            [self.place[each.coordinates].min() for each in blocks if each.coordinates.size],
-            self.smooth,
-        )
-        self.density = Density(graph, self.terms, pieces, self.inputs[1])
-        self.sweep = (
-            plan_sweep(graph, self.terms, self.position[self.smooth :], pieces, self.inputs[1])
-            if self.smooth < len(self.position)
-            else None
-        )
+    @property
+    def mirrors(self) -> Mirrors:
+        return self.state.mirrors
 
-    def with_window(self, window: int) -> "Target":
-        if window == self.window:
-            return self
-        return Target(self.model, self.stated_roles, self.specialise, window, self.given)
+    @property
+    def order(self) -> Order:
+        return found(self.state.order)
+
+    @property
+    def summation(self) -> Summation:
+        return found(self.state.summation)
+
+    @property
+    def coordinates(self) -> Coordinates:
+        return found(self.state.coordinates)
+
+    @property
+    def terms(self) -> Terms:
+        return found(self.state.terms)
 
     @cached_property
-    def unwalled(self) -> "Target | None":
-        """A twin with bijections where slice updates keep walls. Starting values are easier to find there."""
-        arguments = self.model, self.stated_roles, self.specialise, self.window, self.given
-        return Target(*arguments, sliced_walls=False) if self._has_sliced_walls else None
+    def inputs(self) -> list[Ids]:
+        """The cells of the position, and those of the settings."""
+        return [self.position, _setting_cells(self.state)]
 
     @cached_property
-    def count_limits(self) -> tuple[Floats, Floats]:
-        """The interval of each coordinate whose floor is a count; infinite for the others."""
-        low, high = np.full(len(self.position), -np.inf), np.full(len(self.position), np.inf)
-        for block in (each for each in self.coordinates.blocks if each.kind == "count"):
-            low[self.place[block.coordinates]] = np.ceil(self.graph.value[self.order.floor[block.cells]])
-            high[self.place[block.coordinates]] = (
-                np.floor(self.graph.value[self.order.ceiling[block.cells]]) + 1
-            )
-        return low, high
+    def standardised(self) -> Ids:
+        """The places of the coordinates whose centring the settings choose."""
+        return self.place[joined(self.coordinates.standardised.coordinates)]
 
     @cached_property
     def kept(self) -> Ids:
         """The sampled unknowns that are not summed out."""
         return np.setdiff1d(self.unknowns, self.summation.cells)
+
+    def named(self, settings: Floats) -> Settings:
+        count = len(self.standardised)
+        return Settings(*np.split(settings, [count, 2 * count], axis=-1))
+
+    def recompiled(self, **changes: Any) -> "Target":
+        """The same model under other `Options`."""
+        return lower(self.model, self.stated_roles, replace(self.options, **changes))
+
+    def with_window(self, window: int) -> "Target":
+        return self if window == self.options.window else self.recompiled(window=window)
+
+    @cached_property
+    def unwalled(self) -> "Target | None":
+        """A twin with bijections where slice updates keep walls. Starting values are easier to find there."""
+        if not self.state.sliced_walls:
+            return None
+        return self.recompiled(without=self.options.without | {"sliced walls"})
+
+    @cached_property
+    def count_limits(self) -> tuple[Floats, Floats]:
+        """The interval of each coordinate whose floor is a count; infinite for the others."""
+        low, high = np.full(len(self.position), -np.inf), np.full(len(self.position), np.inf)
+        for block in self.coordinates.blocks:
+            if block.kind == "count":
+                places = self.place[block.coordinates]
+                low[places] = np.ceil(self.graph.value[self.order.floor[block.cells]])
+                high[places] = np.floor(self.graph.value[self.order.ceiling[block.cells]]) + 1
+        return low, high
+
+    @cached_property
+    def is_count(self) -> Mask:
+        """By place: whether the coordinate's floor is a discrete unknown."""
+        counts = [block.coordinates for block in self.coordinates.blocks if block.kind == "count"]
+        return np.isin(self.position, joined(counts))
+
+    def unknowns_at(self, chosen: Mask) -> Ids:
+        """The unknowns that have a chosen coordinate. The choice is by place in the position."""
+        cells = []
+        for block in self.coordinates.blocks:
+            marked = chosen[self.place[block.coordinates]]
+            if block.cells.shape == marked.shape:
+                cells.append(block.cells[marked])
+            elif marked.any():  # a multivariate node depends on all its coordinates
+                cells.append(block.cells)
+        return joined(cells)
 
     def evaluate(self, program: Program, positions: Floats, settings: Floats) -> list[Floats]:
         return program.evaluate(len(positions), self.arguments(positions, settings))
@@ -157,11 +159,8 @@ class Target:
     def priors(self) -> Program:
         """Each standardised coordinate's value, prior location and precision, and unit of weight."""
         record = self.coordinates.standardised
-        return Program(
-            self.graph,
-            [joined(each) for each in (record.free, record.location, record.precision, record.noise)],
-            self.inputs,
-        )
+        outputs = record.free, record.location, record.precision, record.noise
+        return Program(self.graph, [joined(cells) for cells in outputs], self.inputs)
 
     @cached_property
     def _values(self) -> Program:
@@ -183,7 +182,7 @@ class Target:
 
     @cached_property
     def _recovery(self) -> Recovery:
-        return Recovery(self.graph, self._conditionals, self.summation.sizes, self.inputs)
+        return Recovery(self.graph, list(self.state.conditionals), self.summation.sizes, self.inputs)
 
     def recover(self, positions: Floats, settings: Floats, rng: np.random.Generator) -> Floats:
         """Draws of the summed-out unknowns."""
@@ -193,14 +192,49 @@ class Target:
 
     def inverse(self, values: Floats) -> Program:
         """From values by cell (NaN if not given) to each block's free coordinates, given its parents'."""
-        graph, blocks = self.graph, self.coordinates.blocks
-        outputs = [
-            each.inverse(Cells(graph, graph.constants(values[each.cells])))
-            .broadcast_to(each.coordinates.shape)
-            .ids
-            for each in blocks
-        ]
+        graph, outputs = self.graph, []
+        for block in self.coordinates.blocks:
+            free = block.inverse(Cells(graph, graph.constants(values[block.cells])))
+            outputs.append(free.broadcast_to(block.coordinates.shape).ids)
         return Program(graph, [joined(outputs)], self.inputs)
+
+    def __repr__(self) -> str:
+        has_gradient = np.arange(len(self.position)) < self.smooth
+        parts = {
+            f"{self.smooth} coordinates with a gradient": self.unknowns_at(has_gradient),
+            f"{len(self.position) - self.smooth} without": self.unknowns_at(~has_gradient),
+            f"{len(self.given)} given values": self.given,
+        }
+        listed = [f"{title}: {self.model.listed(cells)}" for title, cells in parts.items() if cells.size]
+        return f"<Target of {'; '.join([f'{len(self.density.cells)} terms', *listed])}>"
+
+
+def compile_target(model: BoundModel, roles: Roles, specialise: bool = False, **options: Any) -> Target:
+    """The other keywords are those of `Options`."""
+    return lower(model, roles, Options(specialise, **options))
+
+
+def lower(model: BoundModel, roles: Roles, options: Options) -> Target:
+    """Run the passes, lay out the position, and schedule the density."""
+    state = run_passes(State.start(model, roles, options))
+    graph, blocks = state.graph, found(state.coordinates).blocks
+    coordinates = joined([block.coordinates for block in blocks])
+    counts = graph.mask(*(block.coordinates for block in blocks if block.kind == "count"))
+    behind_jumps = Cone(graph, state.jumps, [found(state.summation).cells]).reached
+    stepwise = (counts | behind_jumps)[coordinates]
+    position = np.concatenate([coordinates[~stepwise], coordinates[stepwise]])
+    smooth = int((~stepwise).sum())
+    place = np.full(graph.size, -1)
+    place[position] = np.arange(len(position))
+    starts = [place[block.coordinates].min() for block in blocks if block.coordinates.size]
+    pieces = _pieces(position, starts, smooth)
+    density = Density(graph, found(state.terms), pieces, _setting_cells(state))
+    return Target(model, roles, state, position, smooth, place, pieces, density)
+
+
+def _setting_cells(state: State) -> Ids:
+    standardised = found(state.coordinates).standardised
+    return joined([*standardised.weight, *standardised.pull, state.given_leaves])
 
 
 def _pieces(position: Ids, starts: list[int], smooth: int) -> list[Ids]:
@@ -209,42 +243,4 @@ def _pieces(position: Ids, starts: list[int], smooth: int) -> list[Ids]:
     if len(cuts) > MOST_PIECES:
         large = np.diff(cuts) > SMALL
         cuts = cuts[:-1][large | np.roll(large, 1)]
-    return [each for each in np.split(position, np.union1d(cuts, [smooth])) if each.size]
-
-
-def _choosing_priors(graph: Graph, roles: Roles) -> Ids:
-    """The labels that do nothing but choose the priors of nodes that can be standardised.
-
-    Summed out, such a label would leave those nodes with several modes. Sampled, it takes them along.
-    """
-    labels, varying = roles.unknowns(graph, discrete=True), ~graph.known[: graph.size]
-    led = [
-        each
-        for each in roles.sampled
-        if labels.size
-        and each.distribution.standard
-        and not each.conditional
-        and any(varying[ids].any() for ids in each.parameters[1:])
-    ]
-    if not led:
-        return joined([])
-    cone = Cone(graph, roles.roots, [roles.unknowns(graph)])
-    others = replace(roles, sampled=[each for each in roles.sampled if each not in led])
-    elsewhere = cone.ancestors(graph.mask(*others.roots))
-    return labels[cone.reached[labels] & ~elsewhere[labels]]
-
-
-def _jumps(graph: Graph, roles: Roles, order: Order) -> tuple[list[Ids], Ids]:
-    """The cells that the density jumps in, and the continuous unknowns among and behind them.
-
-    Slice updates do best between plain walls, so whatever bounds such an unknown joins it.
-    """
-    unknowns, continuous = roles.unknowns(graph), roles.unknowns(graph, discrete=False)
-    jumps = [
-        arg for part in Cone(graph, roles.roots, [unknowns]).parts if part.node.op.jumps for arg in part.args
-    ]
-    behind = Cone(graph, jumps, [unknowns]).reached & graph.mask(continuous)
-    if behind.any():
-        behind = flood(behind, np.append(order.low, order.high), np.append(order.high, order.low))
-    jumping = continuous[behind[continuous]]
-    return [*jumps, jumping], jumping
+    return [piece for piece in np.split(position, np.union1d(cuts, [smooth])) if piece.size]

@@ -15,6 +15,7 @@ from dsl.backend.adaptation.metric import Metric
 from dsl.backend.graph.instructions import Scan
 from dsl.backend.graph.store import Floats
 from dsl.backend.kernels.protocol import Kernel, Packing, Statistic
+from dsl.backend.lowering.sweeps import plan_sweep
 from dsl.backend.lowering.target import Target
 from dsl.backend.passes.summing.hidden_chains import FORWARD_SUM
 from dsl.backend.runtime.checkpoint import Checkpoint
@@ -59,7 +60,10 @@ class Runner:
         self.work = 0.0  # values computed so far: a measure of cost that does not vary from run to run
         self.cost = target.density.program.values_per_run + 10 * self.size + 300
         arrays, self.sweep_cost = list(target.density.arrays), 0.0
-        if sweep := target.sweep:
+        sweep = None
+        if self.smooth < self.size:
+            stepwise = target.position[self.smooth :]
+            sweep = plan_sweep(target.graph, target.terms, stepwise, target.pieces, target.inputs[1])
             low, high = (each[self.smooth :] for each in target.count_limits)
             colours, owners = sweep.colours.astype(np.int32), sweep.owners.astype(np.int32)
             arrays += [colours, owners, low, high, *sweep.density.arrays]

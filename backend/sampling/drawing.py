@@ -10,7 +10,8 @@ from dsl.backend.adaptation.warmup import MOST_CAUTION, warm_up
 from dsl.backend.graph.store import Floats
 from dsl.backend.kernels.protocol import Statistic
 from dsl.backend.runtime.chains import Chain, Runner, retune
-from dsl.backend.sampling.run import FIRST_DRAWS, Interrupted, Request, Run, Tuning, check_window
+from dsl.backend.sampling.run import FIRST_DRAWS, Interrupted, Request, Run, Tuning
+from dsl.backend.sampling.windows import check_window
 from dsl.grammar.limits import STORED_VALUES
 
 # Work counts the values that the program computes. Unlike time, it is the same whenever a seed is.

@@ -14,8 +14,8 @@ from dsl.backend.adaptation.start import NoStart, first_settings, no_start, posi
 from dsl.backend.graph.store import Floats
 from dsl.backend.kernels.protocol import Outcome, Statistic
 from dsl.backend.lowering.target import Target
-from dsl.backend.passes.summing.summation import MOST_STATES
 from dsl.backend.runtime.legs import Tuned
+from dsl.backend.sampling.windows import WindowTooNarrow, check_window, widened
 from dsl.grammar.errors import Error
 from dsl.grammar.limits import STORED_VALUES
 
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from dsl.backend.runtime.checkpoint import Checkpoint
 
 WARMUP, FIRST_DRAWS = 1000, 1000
-WINDOW_MARGIN = 0.75  # a cut-off count that reaches this share of its window needs a wider one
 
 
 @dataclass
@@ -110,27 +109,16 @@ class Interrupted(KeyboardInterrupt):
         self.run, run.interrupted = run, True
 
 
-class WindowTooNarrow(Exception):
-    """Some count that was cut off for summing has mass near its cut-off."""
-
-
 def sample_target(target: Target, request: Request, rng: np.random.Generator) -> Run:
     """Counts with no upper limit are summed over ever wider windows, and at last sampled one by one."""
     while True:
         try:
             return _sample(target, request, rng)
-        except (WindowTooNarrow, NoStart):
+        except (WindowTooNarrow, NoStart) as fault:
             if not target.summation.open.any():
                 raise
-        with request.timed("compile"):
-            target = target.with_window(4 * target.window if 4 * target.window <= MOST_STATES else 0)
-
-
-def check_window(target: Target, positions: Floats, settings: Floats, rng: np.random.Generator) -> None:
-    if (summation := target.summation).open.any():
-        states = target.recover(positions[:: max(1, len(positions) // 500)], settings, rng) - summation.low
-        if (states >= WINDOW_MARGIN * summation.sizes[:-1])[:, summation.open].any():
-            raise WindowTooNarrow
+            with request.timed("compile"):
+                target = widened(target, fault)
 
 
 def _sample(target: Target, request: Request, rng: np.random.Generator) -> Run:

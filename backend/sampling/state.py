@@ -20,7 +20,7 @@ OF_HOPS = ("hop_means", "hop_roots")
 def state_of(runs: Sequence[Run]) -> dict[str, np.ndarray]:
     state: dict[str, np.ndarray] = {}
     for stage, run in enumerate(runs):
-        own = {name: getattr(run, name) for name in OF_THE_RUN} | {"window": run.target.window}
+        own = {name: getattr(run, name) for name in OF_THE_RUN} | {"window": run.target.options.window}
         if run.tuning:
             tuned, thin, hops = run.tuning
             own |= {name: getattr(tuned.metric, name) for name in OF_THE_METRIC}

@@ -12,6 +12,7 @@ from dsl.backend.estimators.variants import Variant
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Floats, Ids, Mask, joined
 from dsl.backend.lowering.target import FIRST_WINDOW
+from dsl.backend.passes.state import FIRST_WINDOW
 from dsl.backend.passes.summing.summation import MOST_STATES
 from dsl.backend.sampling.draws import Draws
 from dsl.backend.sampling.run import WindowTooNarrow, check_window

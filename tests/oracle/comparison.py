@@ -9,7 +9,7 @@ from dsl.backend.adaptation.start import find_starts, first_settings
 from dsl.backend.graph.instructions import Machine
 from dsl.backend.graph.namespace import JAX
 from dsl.backend.graph.program import Program
-from dsl.backend.lowering.target import Target
+from dsl.backend.lowering.target import compile_target
 
 STEP = 1e-5  # of finite differences
 RECOVERED_DRAWS = 4000
@@ -40,14 +40,14 @@ class Comparison:
 
     def __init__(self, text, data, plain=None, specialise=False, dialect="winbugs"):
         self.model, self.oracle = dsl.compile(text, data, dialect=dialect), Oracle(plain or text, data)
-        self.target = target = Target(self.model.bound, self.model.roles, specialise)
+        self.target = target = compile_target(self.model.bound, self.model.roles, specialise)
         self.rng = np.random.default_rng(0)
         self.kept, self.summed = map(self.model.bound.names, (target.kept, target.summation.cells))
         self.settings = first_settings(target) + self.rng.uniform(0, 1, 2 * len(target.standardised))
         self.real = np.isinf(target.count_limits[0])  # the coordinates that are not counts
         # A simplex's density, like a fixed sum's, is that of all its elements but one.
         simplexes = (names for each, _, names in self.oracle.nodes if each.distribution.function == "ddirch")
-        dependent = {*(names[-1] for names in simplexes), *self.model.bound.names(target.solved)}
+        dependent = {*(names[-1] for names in simplexes), *self.model.bound.names(target.state.solved)}
         self.measured = [not self.oracle.is_discrete(name) and name not in dependent for name in self.kept]
 
     def possible_point(self):
