@@ -11,7 +11,6 @@ from dsl.backend.estimators.optimum import Maxima, Maximiser, hierarchical
 from dsl.backend.estimators.variants import Variant
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Floats, Ids, Mask, joined
-from dsl.backend.lowering.target import FIRST_WINDOW
 from dsl.backend.passes.state import FIRST_WINDOW
 from dsl.backend.passes.summing.summation import MOST_STATES
 from dsl.backend.sampling.draws import Draws
