@@ -13,7 +13,8 @@ from dsl.backend.binding.expressions import with_rank
 from dsl.backend.binding.factors import BoundModel
 from dsl.backend.graph.store import UNDEFINED, Floats
 from dsl.grammar import ir
-from dsl.grammar.data import DataFile, load, merge
+from dsl.grammar.data import DataFile, load, merge, overridden
+from dsl.grammar.data.categories import LabelledArray, Text, Unusable, looks_like_names
 from dsl.grammar.errors import Error, suggestion
 from dsl.grammar.files import read_text
 from dsl.grammar.parser import parse
@@ -73,19 +74,6 @@ def read_given(data: Any, dialect: ir.Dialect | None) -> DataFile:
     return load([found(each) for each in data] if isinstance(data, list | tuple) else found(data), dialect)
 
 
-def overridden(old: DataFile, new: DataFile) -> DataFile:
-    """The new data, and the old ones that have other names."""
-    kept = old.values.keys() - new.values.keys() - new.unusable.keys()
-    values = {name: each for name, each in old.values.items() if name in kept} | new.values
-    labels = {name: each for name, each in old.labels.items() if name in kept} | new.labels
-    unusable = {
-        name: reason for name, reason in old.unusable.items() if name not in new.values
-    } | new.unusable
-    return DataFile(
-        values, new.dialect or old.dialect, labels, unusable, new.name if new.values else old.name
-    )
-
-
 def read_sources(model: Any, data: Any, dialect: str | None) -> Sources:
     """A plain model, or a legacy project: a document, a script, an R file, a folder or a list of those."""
     chosen, listed = dialect_named(dialect), isinstance(model, list | tuple)
@@ -136,7 +124,15 @@ def _read_project(
 
 def read_data(path: Any, *, dialect: str | None = None) -> dict[str, np.ndarray]:
     """The arrays in a data file of any supported format, or in several. NaN stands for NA."""
-    return dict(read_given(path, dialect_named(dialect)).values)
+    data = read_given(path, dialect_named(dialect))
+    arrays = dict(data.values)
+    for name, factor in data.unnumbered.items():
+        if name in data.labels:
+            arrays[name] = LabelledArray.of(factor)
+        elif name in data.unusable and looks_like_names(factor):
+            reason = Unusable(f"holds labels such as {factor.labels[0]!r}, which are not numbers")
+            arrays[name] = LabelledArray.of(Text(factor, reason))
+    return arrays
 
 
 def values_by_cell(model: BoundModel, values: DataFile, strict: bool) -> Floats:

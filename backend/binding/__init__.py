@@ -13,7 +13,7 @@ from dsl.backend.binding.intervals import absorb_intervals
 from dsl.backend.graph.program import Program
 from dsl.grammar import dialect as dialects
 from dsl.grammar import ir
-from dsl.grammar.data import DataFile
+from dsl.grammar.data import DataFile, share_numbering
 from dsl.grammar.errors import Error
 
 CHOOSE = "Pass dialect='winbugs' or dialect='jags' (--dialect on the command line)."
@@ -21,6 +21,7 @@ CHOOSE = "Pass dialect='winbugs' or dialect='jags' (--dialect on the command lin
 
 def bind(program: ir.Program, data: DataFile, dialect: ir.Dialect | None = None, seed: int = 0) -> BoundModel:
     """Read the model in the given dialect, or the one that the evidence points to, or the only valid one."""
+    data = share_numbering(program, data)
     check_letter_case(program, data)
     if dialect is None:
         winbugs, jags = dialects.evidence(program)

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from dsl.grammar import limits
+from dsl.grammar.data.categories import Unusable
 from dsl.grammar.data.datafile import DataFile
+from dsl.grammar.data.frames import is_pandas
 from dsl.grammar.data.matlab import read_matlab
-from dsl.grammar.data.objects import Named, Unusable, from_entries, from_workspace, is_pandas
+from dsl.grammar.data.objects import Named, from_entries, from_workspace
 from dsl.grammar.data.workbooks import read_xls, read_xlsx
 from dsl.grammar.errors import Error
 from dsl.grammar.files import read_within_limit

@@ -6,8 +6,9 @@ from contextlib import suppress
 
 import numpy as np
 
+from dsl.grammar.data.categories import Unusable, read_words
 from dsl.grammar.data.numbers import quoted
-from dsl.grammar.data.objects import Factor, Unusable, categories
+from dsl.grammar.data.objects import Entry
 
 Cell = str | float
 
@@ -59,7 +60,7 @@ def is_value(cell: Cell) -> bool:
 
 def read_columns(
     columns: Sequence[Sequence[Cell]], place: Callable[[int], str], may_use_comma: bool
-) -> list[np.ndarray | Factor | Unusable]:
+) -> list[Entry]:
     """Numbers, categories or a reason for each column. `place` names a row.
 
     A cell such as 1.234 has two readings. Its column settles which, or else the other columns do.
@@ -67,7 +68,7 @@ def read_columns(
     readings = [(POINT.read_all(cells), COMMA.read_all(cells)) for cells in columns]
     point_seen = any(point is not None and comma is None for point, comma in readings)
     comma_seen = any(comma is not None and point is None for point, comma in readings)
-    results: list[np.ndarray | Factor | Unusable] = []
+    results: list[Entry] = []
     for cells, (point, comma) in zip(columns, readings, strict=True):
         if point is None or comma is None:
             results.append(
@@ -88,10 +89,13 @@ def read_columns(
     return results
 
 
-def _as_text(cells: Sequence[Cell], place: Callable[[int], str]) -> Factor | Unusable:
-    words = [None if str(cell).lower() in _MISSING else str(cell) for cell in cells]
-    if (factor := categories(words)) is not None:
-        return factor
+def _as_text(cells: Sequence[Cell], place: Callable[[int], str]) -> Entry:
+    texts = (cell if isinstance(cell, str) else f"{cell:.15g}" for cell in cells)
+    words = [None if text.lower() in _MISSING else text for text in texts]
+    return read_words(words, _why_not_numbers(cells, place))
+
+
+def _why_not_numbers(cells: Sequence[Cell], place: Callable[[int], str]) -> Unusable:
     for row, cell in enumerate(cells):
         if not is_value(cell):
             return Unusable(f"has {quoted(str(cell))} in {place(row)}, which is not a number")

@@ -7,7 +7,7 @@ from typing import Any
 from dsl.grammar import limits
 from dsl.grammar.data.datafile import DataFile
 from dsl.grammar.data.numbers import quoted
-from dsl.grammar.data.objects import Named, from_entries, from_table
+from dsl.grammar.data.objects import Named, from_entries
 from dsl.grammar.errors import Error, Source, Span
 
 _START = re.compile(r"(?:\s++|(?://|#).*+|/\*.*+)*+(?:\{|\[\s*+[-\[\]{0-9\"])")
@@ -32,7 +32,7 @@ def read_json(source: Source) -> DataFile:
     if isinstance(value, Named):
         return from_entries(value.entries, source.name)
     if value and all(isinstance(row, Named) for row in value):
-        return from_table(_columns(value, source.name).items(), source.name)
+        return from_entries(_columns(value, source.name).items(), source.name)
     raise Error(f"The values in {source.name} have no names", hint='Write {"N": 3, "y": [1, 2, 3]}.')
 
 

@@ -8,9 +8,10 @@ from typing import Any
 from dsl.grammar.data.binary import decompress, read_binary
 from dsl.grammar.data.datafile import DataFile, merge
 from dsl.grammar.data.delimited import read_delimited
+from dsl.grammar.data.frames import columns_of
 from dsl.grammar.data.json_text import is_json, read_json
 from dsl.grammar.data.numbers import plain
-from dsl.grammar.data.objects import from_entries, from_table, is_pandas
+from dsl.grammar.data.objects import from_entries
 from dsl.grammar.data.statements import has_statements, read_statements
 from dsl.grammar.errors import Error, Source
 from dsl.grammar.files import FilePath, decode, read_bytes, with_line_feeds
@@ -32,10 +33,10 @@ def load(data: Any, dialect: Dialect | None = None) -> DataFile:
         return read_data_file(data, dialect)
     if isinstance(data, Mapping):
         return from_entries(data.items(), DataFile.name)
-    if is_pandas(data) and hasattr(data, "items"):
-        return from_table(data.items(), DataFile.name)
     if isinstance(data, list | tuple):
         return merge(load(part, dialect) for part in data)
+    if (columns := columns_of(data)) is not None:
+        return from_entries(columns, DataFile.name)
     raise Error(
         f"Data must be a mapping, a DataFrame, a path or a list of those, not {type(data).__name__}",
         hint='Name each value as the model does: {"N": 3, "y": [1, 2, 3]}.',

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from dsl.grammar import limits
-from dsl.grammar.data.datafile import DataFile
-from dsl.grammar.data.objects import Named, from_workspace
+from dsl.grammar.data.datafile import DataFile, merge
+from dsl.grammar.data.objects import Named, from_entries, from_workspace
 from dsl.grammar.errors import Error
 
 
@@ -30,7 +30,8 @@ def read_matlab(content: bytes, name: str) -> DataFile:
     if "error" in header:
         raise Error(header["error"])
     values = {key: np.load(answer, allow_pickle=False) for key in header["names"]}
-    return DataFile(values, unusable=header["unusable"], name=name)
+    numbers = DataFile(values, unusable=header["unusable"], name=name)
+    return merge([numbers, from_entries(header["words"].items(), name)])
 
 
 def serve() -> None:
@@ -38,7 +39,9 @@ def serve() -> None:
     answer = io.BytesIO()
     try:
         file = _read(sys.stdin.buffer.read(), sys.argv[1])
-        header: dict[str, Any] = {"names": list(file.values), "unusable": file.unusable}
+        words = {key: factor.words.tolist() for key, factor in file.unnumbered.items()}
+        file = file.only(file.names - words.keys())
+        header: dict[str, Any] = {"words": words, "names": list(file.values), "unusable": file.unusable}
         for array in file.values.values():
             np.save(answer, array)
     except Error as fault:
@@ -58,6 +61,8 @@ def _simplify(value: Any) -> Any:
     """MATLAB has only matrices: one row or one column is a vector, and one element a scalar."""
     if not isinstance(value, np.ndarray):
         return value
+    if value.dtype.kind == "U" and value.size <= 1:
+        return "".join(value.ravel())
     if value.dtype.names and value.size == 1:
         return Named([(key, _simplify(value[key].item())) for key in value.dtype.names])
     if value.dtype.kind == "O" and value.ndim == 2 and 1 in value.shape:  # a cell array: ragged rows

@@ -1,9 +1,9 @@
-"""Python objects as data: numbers, nested lists, arrays and pandas objects."""
+"""Python objects as data: numbers, words, nested lists, arrays and the columns of frames."""
 
 import math
-import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -11,24 +11,17 @@ from typing import Any
 import numpy as np
 
 from dsl.grammar import limits
+from dsl.grammar.data.categories import Factor, LabelledArray, Text, Unusable, read_words
 from dsl.grammar.data.datafile import DataFile, merge, stack_padded
-from dsl.grammar.data.numbers import CONSTANTS, plain, quoted, to_number
+from dsl.grammar.data.frames import without_frames
+from dsl.grammar.data.numbers import plain, quoted, to_number
 from dsl.grammar.errors import Error
 from dsl.grammar.ir import Dialect
 
 MAX_RANK = 32  # most of NumPy stops here
+R_INTEGER_NA = -(2**31)  # R's missing integer, which reticulate passes on as a number
 
-
-class Unusable(Exception):
-    """Why an entry holds no numbers. It is a fault only if the model asks for that entry."""
-
-
-@dataclass(frozen=True)
-class Factor:
-    """Categories, as indices from 1 into their labels."""
-
-    codes: np.ndarray
-    labels: tuple[str, ...]
+Entry = np.ndarray | Factor | Text | Unusable
 
 
 @dataclass(frozen=True)
@@ -42,9 +35,9 @@ class Named:
 def from_workspace(entries: list[tuple[str, Any]], name: str, dialect: Dialect | None = None) -> DataFile:
     """Data from saved variables. A table gives its columns, and a list its parts if it is all there is."""
     if len(entries) == 1 and isinstance(only := entries[0][1], Named):
-        return from_table(only.entries, name) if only.is_table else from_entries(only.entries, name)
+        return from_entries(only.entries, name)
     groups = [(key, value) for key, value in entries if isinstance(value, Named)]
-    tables = [from_table(group.entries, f"{key} in {name}") for key, group in groups if group.is_table]
+    tables = [from_entries(group.entries, f"{key} in {name}") for key, group in groups if group.is_table]
     simple = [entry for entry in entries if not isinstance(entry[1], Named)]
     file = merge([from_entries(simple, name, dialect), *tables])
     # A list beside other variables may be starting values, which must not pass for observations.
@@ -56,81 +49,92 @@ def from_workspace(entries: list[tuple[str, Any]], name: str, dialect: Dialect |
     return file
 
 
-def from_table(columns: Iterable[tuple[Any, Any]], name: str) -> DataFile:
-    """Data from the columns of a table, where a column of words holds categories."""
-    return from_entries(((key, _with_categories(column)) for key, column in columns), name)
-
-
-def categories(words: Sequence[str | None]) -> Factor | Unusable | None:
-    """Words as categories in natural order, or None if one is more likely a mistyped number or a date."""
-    labels = sorted({word for word in words if word is not None}, key=_natural_order)
-    if not labels or not all(label[:1].isalpha() for label in labels):
-        return None
-    spellings: dict[str, str] = {}
-    for label in labels:
-        if (other := spellings.setdefault(plain(label).casefold().strip(" .,;"), label)) != label:
-            return Unusable(f"has the categories {quoted(other)} and {quoted(label)}, which look like one")
-    codes = {None: np.nan} | {label: code for code, label in enumerate(labels, 1)}
-    return Factor(np.array([codes[word] for word in words], np.float64), tuple(labels))
-
-
-def _natural_order(label: str) -> list[tuple[int, str]]:
-    """Alphabetical, but with S2 before S10."""
-    parts = re.split(r"([0-9]+)", label.casefold())
-    return [(len(part) if position % 2 else 0, part) for position, part in enumerate(parts)]
-
-
-def _with_categories(column: Any) -> Any:
-    if is_pandas(column):
-        if column.dtype.name == "category":
-            coded = getattr(column, "array", column)
-            return Factor(
-                np.where(coded.codes < 0, np.nan, coded.codes + 1.0), tuple(map(str, coded.categories))
-            )
-        if column.dtype.kind in "OU":
-            column = _masked(column).tolist()
-    if isinstance(column, list) and all(item is None or isinstance(item, str) for item in column):
-        words = [None if item in ("", "NA") else item for item in column]
-        return (
-            words if all(word is None or word in CONSTANTS for word in words) else categories(words) or words
-        )
-    return column
-
-
-def _masked(pandas_object: Any) -> np.ma.MaskedArray:
-    return np.ma.masked_array(pandas_object.to_numpy(), np.asarray(pandas_object.isna()))
-
-
 def from_entries(entries: Iterable[tuple[Any, Any]], name: str, dialect: Dialect | None = None) -> DataFile:
-    """Data from pairs of a name and a value. A value may be a `Factor`, or an `Unusable` to record."""
-    file = DataFile(dialect=dialect, name=name)
-    elements = 0
+    """Data from pairs of a name and a value, which may be any Python value or an `Entry`."""
+    files, elements = [], 0
+    seen: dict[str, np.ndarray] = {}
     for key, value in entries:
         if not isinstance(key, str):
             raise Error(f"The names in {name} must be strings, but one is {key!r}")
         if key.startswith(".RNG."):  # the state of JAGS's generator, kept among its starting values
             continue
-        try:
-            if is_pandas(value) and value.ndim == 1:
-                value = _with_categories(value)
-            array = to_array(key, value)
-        except Unusable as reason:
-            file.unusable[key] = f"{key} in {name} {reason}"
-        else:
+        files.append(file := _as_file(key, _read_entry(key, value), name))
+        if (array := file.values.get(key)) is not None:
             elements += array.size
             limits.ELEMENTS.check(elements, name)
-            known = file.values.setdefault(key, array)
-            if known is not array and not np.array_equal(known, array, equal_nan=True):
-                raise Error(
-                    f"{key} is given twice in {name}, with different values", hint="Remove one of them."
-                )
-            if isinstance(value, Factor):
-                file.labels[key] = value.labels
-    return merge([file])  # which drops a name that is both usable and not
+            if seen.setdefault(key, array) is not array and not np.array_equal(
+                seen[key], array, equal_nan=True
+            ):
+                message = f"{key} is given twice in {name}, with different values"
+                raise Error(message, hint="Remove one of them.")
+    return merge([DataFile(dialect=dialect, name=name), *files])
 
 
-def is_pandas(value: object) -> bool:
-    return "pandas" in sys.modules and hasattr(value, "isna") and hasattr(value, "to_numpy")
+def _as_file(key: str, entry: Entry, name: str) -> DataFile:
+    file = DataFile(name=name)
+    if isinstance(entry, Text):
+        file.unnumbered[key], entry = entry.as_labels, entry.otherwise
+    if isinstance(entry, Factor):
+        file.values[key], file.labels[key], file.unnumbered[key] = entry.codes, entry.labels, entry
+    elif isinstance(entry, Unusable):
+        file.unusable[key] = f"{key} in {name} {entry}"
+    else:
+        file.values[key] = entry
+    return file
+
+
+def _read_entry(name: str, value: Any) -> Entry:
+    value = value.entry() if isinstance(value, LabelledArray) else without_frames(value)
+    if isinstance(value, Factor) and not value.is_valid:
+        return Unusable("is a factor with codes that are not among its levels")
+    if isinstance(value, Factor | Text | Unusable):
+        return value
+    as_numbers: np.ndarray | Unusable
+    try:
+        as_numbers = to_array(name, value)
+    except Unusable as reason:
+        as_numbers = reason
+    if isinstance(as_numbers, Unusable) or _starts_with_text(value):
+        with suppress(Unusable):
+            return _read_strings(name, value, as_numbers)
+    return as_numbers
+
+
+def _starts_with_text(value: Any) -> bool:
+    """A quick test, which spares long lists of numbers a second reading."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "OUT"
+    if isinstance(value, list | tuple):
+        return _starts_with_text(next((item for item in value if item is not None), None))
+    return isinstance(value, str)
+
+
+def _read_strings(name: str, value: Any, as_numbers: np.ndarray | Unusable) -> Entry:
+    """Read strings, nested to any depth, by putting each one's place in a list of words in its stead."""
+    words: list[str | None] = [None]
+    has_text = False
+
+    def places(item: Any, depth: int) -> Any:
+        nonlocal has_text
+        if depth > MAX_RANK:
+            raise Unusable
+        item = without_frames(item)
+        if isinstance(item, np.ndarray) or hasattr(item, "__array__"):
+            item = np.ma.asarray(item).tolist()
+        if isinstance(item, list | tuple):
+            return [places(part, depth + 1) for part in item]
+        if isinstance(item, str):
+            has_text, word = True, plain(item).strip()
+        else:
+            number = _from_scalar(item)
+            word = "" if math.isnan(number) else f"{number:.15g}"
+        words.append(None if word in ("", "NA") else word)
+        return len(words) - 1
+
+    indices = np.nan_to_num(to_array(name, places(value, 0))).astype(int)
+    if not has_text or not any(words):
+        return as_numbers
+    return read_words([words[index] for index in indices.ravel().tolist()], as_numbers, indices.shape)
 
 
 def to_array(name: str, value: Any, depth: int = 0) -> np.ndarray:
@@ -139,10 +143,9 @@ def to_array(name: str, value: Any, depth: int = 0) -> np.ndarray:
         raise Unusable(f"has more than {MAX_RANK} dimensions")
     if isinstance(value, Unusable):
         raise value
-    if is_pandas(value):
-        value = _masked(value)
+    value = without_frames(value)
     if isinstance(value, Factor):
-        value = value.codes
+        raise Unusable("holds factors in a list: give their labels as text, or their codes as numbers")
     if hasattr(value, "toarray"):  # a sparse matrix
         limits.ELEMENTS.check(math.prod(value.shape), name)
         value = value.toarray()
@@ -155,10 +158,12 @@ def to_array(name: str, value: Any, depth: int = 0) -> np.ndarray:
 
 def _from_array(name: str, array: np.ma.MaskedArray, depth: int) -> np.ndarray:
     limits.ELEMENTS.check(array.size, name)
-    if array.dtype.kind in "OU":
+    if array.dtype.kind in "OUT":
         return to_array(name, array.tolist(), depth + 1)
     if not np.can_cast(array.dtype, np.float64, "same_kind"):
         raise Unusable(f"holds values of type {array.dtype}, which are not real numbers")
+    if array.dtype.kind == "i" and array.dtype.itemsize >= 4:
+        array = np.ma.masked_equal(array, R_INTEGER_NA)
     return np.array(np.ma.filled(array.astype(np.float64), np.nan), order="C")
 
 
@@ -169,7 +174,7 @@ def _from_sequence(name: str, items: Sequence[Any], depth: int) -> np.ndarray:
         limits.ELEMENTS.check(len(items) * len(items[0]), name)
         flat = to_array(name, list(chain.from_iterable(items)), depth + 1)  # far quicker than row by row
         return flat.reshape(len(items), len(items[0]), *flat.shape[1:])
-    if types <= {float, int, bool, type(None), np.float64, np.int64}:
+    if types <= {float, int, bool, type(None), np.float64, np.int64} and R_INTEGER_NA not in items:
         try:
             return np.array(items, dtype=np.float64)
         except OverflowError:
@@ -188,8 +193,10 @@ def _from_sequence(name: str, items: Sequence[Any], depth: int) -> np.ndarray:
 def _from_scalar(value: Any) -> float:
     if value is None or value is getattr(sys.modules.get("pandas"), "NA", None):
         return np.nan
+    if isinstance(value, int) and value == R_INTEGER_NA:
+        return np.nan
     if isinstance(value, str):
-        number = to_number(plain(value).strip())
+        number = to_number(plain(value).strip() or "NA")
         if number is None:
             raise Unusable(f"holds the text {quoted(value)}, which is not a number")
         return number

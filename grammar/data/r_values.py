@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from dsl.grammar import limits
-from dsl.grammar.data.objects import MAX_RANK, Factor, Named, Unusable
+from dsl.grammar.data.categories import Factor, Unusable
+from dsl.grammar.data.objects import MAX_RANK, Named
 from dsl.grammar.data.r_syntax import Call, Node, Parser
 from dsl.grammar.errors import Error, Span
 from dsl.grammar.ir import Dialect

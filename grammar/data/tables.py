@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from dsl.grammar import limits
+from dsl.grammar.data.categories import Text, Unusable
 from dsl.grammar.data.cells import Cell, is_value, read_columns
 from dsl.grammar.data.datafile import DataFile
-from dsl.grammar.data.objects import Unusable, from_entries
+from dsl.grammar.data.objects import from_entries
 from dsl.grammar.data.r_syntax import NAME
 from dsl.grammar.data.rectangular import COLUMN, gather_columns
 from dsl.grammar.errors import Error, Source, Span
@@ -183,7 +184,10 @@ def _entries(headings: list[str], columns: list[Any]) -> dict[str, Any]:
                 continue
             if isinstance(column, np.ndarray):
                 parts.append((heading, column))
+            elif isinstance(column, Text) and isinstance(column.otherwise, np.ndarray):
+                parts.append((heading, column.otherwise))
             else:
+                column = column.otherwise if isinstance(column, Text) else column
                 faults[match[1]] = (
                     column if isinstance(column, Unusable) else Unusable(f"has text in {heading}")
                 )

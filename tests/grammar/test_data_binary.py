@@ -117,6 +117,11 @@ def test_matlab(in_struct):
     assert list(data.unusable) == ["title"]
 
 
+def test_a_cell_array_of_words_holds_labels():
+    data = parse_bytes(mat(g=np.array(["low", "high", "low"], object), y=1), "file")
+    assert (data.values["g"].tolist(), data.labels) == ([2, 1, 2], {"g": ("high", "low")})
+
+
 def test_rdata_and_compressed_text():
     assert_equal(parse_bytes(gzip.compress(rda(Y=Y, N=2.0)), "file").values, {"Y": Y, "N": 2})
     assert parse_bytes(gzip.compress(b"list(N = 2)"), "file").values == {"N": 2}

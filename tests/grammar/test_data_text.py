@@ -97,9 +97,7 @@ def test_what_r_writes(text, expected):
 
 
 def test_the_generator_state_is_dropped_and_strings_are_set_aside():
-    data = parse_data(
-        '".RNG.name" <- "base::Wichmann-Hill"\n.RNG.seed <- 1\nid <- c("a", "b")\nmu <- 2', "file"
-    )
+    data = parse_data('".RNG.name" <- "base::Wichmann-Hill"\n.RNG.seed <- 1\nid <- "a"\nmu <- 2', "file")
     assert (data.values, list(data.unusable)) == ({"mu": 2}, ["id"])
 
 
