@@ -3,6 +3,7 @@
 A value has a leading axis of rows, of length 1 if all rows share it, and then its own axes.
 """
 
+import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,17 +13,25 @@ import numpy as np
 
 from dsl.backend import functions
 from dsl.backend.binding.faults import Consequence
+from dsl.backend.binding.observable import DINTERVAL, DROUND
 from dsl.backend.binding.rows import Rows, Uneven, element_name
 from dsl.backend.binding.subscripts import Subscript, open_mesh, presence, selected, unsure_rows
-from dsl.backend.functions.base import align, as_scalar, as_vector, flatten
+from dsl.backend.functions.base import Function, align, as_scalar, as_vector, elementwise, flatten
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.store import UNDEFINED, Graph, Ids, Mask, take_rows
+from dsl.backend.graph.symbolic import total
 from dsl.grammar import ir
 from dsl.grammar.data import DataFile
 from dsl.grammar.errors import Error, Span, suggestion
 from dsl.grammar.limits import ELEMENTS
 
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": functions.multiply, "/": operator.truediv}
+# In JAGS these three may stand on the right of `<-` as well as of `~`.
+OBSERVABLE_FUNCTIONS = {
+    "dinterval": Function(lambda t, cuts: DINTERVAL.function(as_scalar(t), as_vector(cuts)), 2, 2),
+    "dround": elementwise(DROUND.function, 2),
+    "dsum": Function(lambda *terms: total(align(*terms)), 1, math.inf, elementwise=True),
+}
 WHOLE_NUMBER_TOLERANCE = 1e-9  # subscripts are often computed in floating point
 LARGEST_INTEGER = 2**52
 
@@ -128,7 +137,7 @@ class Evaluator:
     def _call(self, call: ir.Call, rows: Rows) -> Value:
         if special := self.special_forms.get(call.function):
             return Value(special(call, rows))
-        function = functions.lookup(call, self.dialect)
+        function = functions.lookup(call, self.dialect, OBSERVABLE_FUNCTIONS)
         match call:
             case ir.Call("dim" | "length", (ir.Variable(name, None) as whole,)) if name not in rows.counters:
                 values = [Value(Cells(self.graph, self.array(whole)[None]))]  # its elements may be NA

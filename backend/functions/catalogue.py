@@ -1,6 +1,7 @@
 """Finds the function that a call names."""
 
 import math
+from collections.abc import Mapping
 
 from dsl.backend.distributions import finite, positive
 from dsl.backend.functions import arrays, matrices, ordering, probability, scalars
@@ -25,9 +26,10 @@ UNSUPPORTED = {
 }
 
 
-def lookup(call: ir.Call, dialect: ir.Dialect | None) -> Function:
+def lookup(call: ir.Call, dialect: ir.Dialect | None, others: Mapping[str, Function] = {}) -> Function:
+    """`others` are functions that the caller knows, beside the built-in and the registered ones."""
     name, count = call.function, len(call.arguments)
-    found = REGISTERED.get(name) or BUILTIN.get(name)
+    found = REGISTERED.get(name) or BUILTIN.get(name) or others.get(name)
     if found is None:
         if name in UNSUPPORTED:
             raise Error(f"the function {name} is not supported", call.span, UNSUPPORTED[name])

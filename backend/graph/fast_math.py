@@ -9,6 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from dsl.backend.graph.namespace import JAX
+from dsl.backend.numerics import gamma
+
 WORTH_VECTORISING = 200  # elements; below this the longer code only costs compile time
 UNROLLED = 8  # sums across so few rows are unrolled and vectorised as they stand
 ROOT_HALF_BITS, TWO_TO_52_BITS = 0x3FE6A09E667F3BCD, 0x4330000000000000
@@ -51,6 +54,15 @@ _series_log1p.defjvps(lambda change, _, x: change / (1 + x))
 
 def log1p(x: Array) -> Array:
     return _series_log1p(x) if jnp.size(x) >= WORTH_VECTORISING else jnp.log1p(x)
+
+
+@jax.custom_jvp
+def gammaln(x: Array) -> Array:
+    """XLA's own is slower, and from JAX 0.12 a call out of the kernel. The gradient is for positive x."""
+    return gamma.log_gamma(JAX, jnp.asarray(x, float))
+
+
+gammaln.defjvps(lambda change, _, x: change * gamma.digamma(JAX, x))
 
 
 def sum_over(x: Array, axes: tuple[int, ...]) -> Array:

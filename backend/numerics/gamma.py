@@ -1,11 +1,38 @@
 """The gamma function's relatives."""
 
+import math
 from typing import Any
 
-from dsl.backend.numerics.elementary import polynomial
+from dsl.backend.numerics.elementary import LOG_SQRT_2PI, polynomial
 
 STIRLING_FROM = 1e4  # above this, a difference of log gammas loses digits and Stirling's series does not
 DIGAMMA_SERIES = (-691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12)
+STIRLING_SERIES = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
+SHIFT = 8  # from here up, the terms that these series leave out are below 1e-15
+# sin(pi r) / (pi r) in powers of r^2, which is exact to rounding for |r| <= 1/2.
+SINC_SERIES = tuple((-(math.pi**2)) ** k / math.factorial(2 * k + 1) for k in range(9, -1, -1))
+
+
+def log_gamma(xp: Any, x: Any) -> Any:
+    """log |Gamma(x)| in arithmetic and two logs, so that a compiler can fuse and vectorise it.
+
+    Stirling's series serves large x. A small x first climbs by Gamma(x + 1) = x Gamma(x), and a negative
+    one is reflected by Gamma(x) Gamma(1 - x) = pi / sin(pi x). The error is about 1e-14, or that share of
+    a result above 1.
+    """
+    negative = x < 0
+    positive = xp.abs(x) + negative  # 1 - x where x is negative
+    small = positive < SHIFT
+    # The eight factors x (x + 1) ... (x + 7) pair up, as (x + k) (x + 7 - k) = u + k (7 - k).
+    u = positive * (positive + 7)
+    factors = xp.where(small, u * (u + 6) * ((u + 10) * (u + 12)), 1.0)
+    z = xp.where(small, positive + SHIFT, positive)
+    r = 1 / z
+    stirling = (z - 0.5) * (xp.log(z) - 1) + (LOG_SQRT_2PI - 0.5) + r * polynomial(STIRLING_SERIES, r * r)
+    from_pole = xp.abs(x - xp.floor(x + 0.5))
+    sine_over_pi = from_pole * polynomial(SINC_SERIES, from_pole * from_pole)
+    value = stirling + xp.log(xp.where(negative, sine_over_pi, 1.0) / factors)
+    return xp.where(negative, xp.where(from_pole == 0, math.inf, -value), value)
 
 
 def digamma(xp: Any, x: Any) -> Any:
@@ -16,8 +43,8 @@ def digamma(xp: Any, x: Any) -> Any:
     u = near * (near + 7)
     outer, inner = u * (u + 6), (u + 10) * (u + 12)
     steps = (2 * near + 7) * ((2 * u + 6) * inner + (2 * u + 22) * outer) / (outer * inner)
-    r = 1 / (x + 8)
-    return xp.log(x + 8) - r * (0.5 + r * polynomial(DIGAMMA_SERIES, r * r)) - steps
+    r = 1 / (x + SHIFT)
+    return xp.log(x + SHIFT) - r * (0.5 + r * polynomial(DIGAMMA_SERIES, r * r)) - steps
 
 
 def log_rising(xp: Any, a: Any, n: Any) -> Any:
