@@ -89,14 +89,9 @@ def read_sources(model: Any, data: Any, dialect: str | None) -> Sources:
 
 
 def _holds_more_than_a_model(text: str) -> bool:
-    from dsl.legacy.sources import documents, r_code, scripts
+    from dsl.legacy.sources import holds_a_project
 
-    return bool(
-        documents.MODEL.search(text)
-        or scripts.is_script(text)
-        or r_code.is_r_code(text)
-        or "dsl.sample" in text
-    )
+    return holds_a_project(text)
 
 
 def _read_project(

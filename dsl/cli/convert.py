@@ -17,7 +17,13 @@ def convert(
     overwrite: bool = False,
     dialect: DialectName = None,
 ) -> None:
-    """Turn a WinBUGS, OpenBUGS or JAGS project into a tidy one that runs."""
+    """Turn a WinBUGS, OpenBUGS or JAGS project into a tidy one that runs.
+
+    Each model of a script gets a folder. Exits with 1 if one of them could not be converted.
+    """
     import dsl
 
-    typer.echo(dsl.convert(sources, out, to=to, overwrite=overwrite, dialect=dialect))
+    report = dsl.convert(sources, out, to=to, overwrite=overwrite, dialect=dialect)
+    typer.echo(report)
+    if report.faults:
+        raise typer.Exit(1)

@@ -119,7 +119,7 @@ SCRIPTS = {
     "openbugs": """modelSetWD("in"); modelCheck("../m.txt")
         modelData("d.txt")
         modelCompile(numChains = 2)
-        modelInits("i.txt", 1)
+        modelInits("../i.txt", 1)
         modelUpdate(100, 5)
         samplesSet(c("mu", "y"))
 
@@ -159,7 +159,7 @@ def test_a_script_whose_data_are_gone(write):
 
 R_FILES = {
     "R2WinBUGS": f"""model <- function() {MODEL[5:].replace("0.01)", "0.01)  # it's vague")}
-        y <- c(1, 3); N <- length(y)
+        y <- c(1, 3); N <- 2
         data <- list("y", "N")
         inits <- function() list(mu = 4)
         fit <- bugs(data, inits, c("mu"), model, n.chains = 2, n.iter = 1500, n.burn = 500, n.thin = 5)""",
@@ -192,7 +192,7 @@ def test_r_files(write, kind):
 
 
 def test_r_matrices_are_filled_by_columns(write):
-    code = 'Y <- matrix(1:6, 2)\nZ <- Y\nbugs(list(Y = Z, N = ncol(Y)), model.file = "m.txt")'
+    code = 'Y <- matrix(1:6, 2)\nbugs(list(Y = Y, N = 3), model.file = "m.txt")'
     project = gather(write({"fit.R": code, "m.txt": MODEL})[0])
     assert plain(project.data) == [{"Y": [[1, 3, 5], [2, 4, 6]], "N": 3}]
 
@@ -202,6 +202,20 @@ def test_r_matrices_are_filled_by_columns(write):
     [
         "y <- log(y)",
         "y <- y * 2",
+        "y %<>% log",
+        "y <- c(7, 8) %>% log",
+        "y <- c(7, 8) |>\n log()",
+        "y <- c(a, 1)",
+        "y <- 1:2 + 1",
+        "data.table::setattr(y, 'dim', 2)",
+        "`y` <- f()",
+        "'y' = f()",
+        "f() -> 'y'",
+        "assign(name, 1)",
+        "if (a) { z <- 1 } else y <- 1:2",
+        "if (a) {\n z <- 1\n} else {\n y <- 1:2\n}",
+        "f <- function() y <<- 1:2\ny <- c(7, 8)\nf()",
+        "for (y in 1:2) z <- 1",
         "y <- y -\n 1",
         "y <- c('a', 'bb')",
         "T <- f()\ny <- c(T, T)",
@@ -225,7 +239,17 @@ def test_data_that_r_computes_must_come_from_another_file(write, change):
     assert plain(gather([script, values]).data) == [{"N": 2}, {"y": [1, 3]}]
 
 
-@pytest.mark.parametrize("wrapper", ["for (i in 1:2) { y <- f(i)\n RUN }", "fit <- function(y) RUN"])
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        "for (i in 1:2) { y <- f(i)\n RUN }",
+        "for (i in 1:2) { RUN\n y <- f(i) }",
+        "fit <- function(y) RUN",
+        "fit <- function(y = 1) {\nRUN }",
+        "fit <- function() RUN\ny <- f()\nfit()",
+        "with(other, RUN)",
+    ],
+)
 def test_a_run_inside_a_loop_or_function_has_data_of_its_own(write, wrapper):
     code = "y <- c(7, 8)\n" + wrapper.replace("RUN", 'bugs(list(N = 2, y = y), model.file = "m.txt")')
     with pytest.raises(Error, match="only running this R file would give y"):

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,9 +19,10 @@ from dsl.legacy.conversion import jags_project
 from dsl.legacy.conversion.checking import compare, possible_points, renamed, unknowns_in
 from dsl.legacy.conversion.portable import depends_on_dialect, make_portable, report_readings
 from dsl.legacy.conversion.report import Report
-from dsl.legacy.sources import Note, Project, gather
+from dsl.legacy.sources import Note, Project, gather_each
 from dsl.legacy.sources.roles import Nodes
 from dsl.model import Model
+from dsl.writing import replacing
 
 RUN_FILE = """\
 from pathlib import Path
@@ -47,26 +49,51 @@ def convert(
     """Write a WinBUGS, OpenBUGS or JAGS project to the folder `out`, for `to="dsl"` or `to="jags"`.
 
     A source is a model, data or inits file, a text or .odc document with all three, a script, an R file
-    or a folder. Print the result to see what was changed.
+    or a folder. Each model of a script that has several gets a folder inside `out`. Print the result to see
+    what was changed.
     """
     if to.lower() not in TARGETS:
         raise Error(f"A project can be converted to 'dsl' or to 'jags', not to {to!r}")
-    project = gather(sources, dialect_named(dialect), needs_data=False)
-    report = Report(notes=list(project.notes))
+    folder, projects = Path(out).expanduser(), gather_each(sources, dialect_named(dialect))
+    reports: dict[str, Report] = {}
+    faults: dict[str, Error] = {}
+    texts: dict[Path, str] = {}
+    for name, project in projects.items():
+        try:
+            if isinstance(project, Error):
+                raise project
+            files, reports[name] = _convert(project, to.lower())
+        except Error as fault:
+            faults[name] = fault
+            continue
+        place = folder / name if len(projects) > 1 else folder
+        reports[name].files = [place / file for file in files]
+        texts |= {place / file: text for file, text in files.items()}
+    if not reports:
+        raise next(iter(faults.values()))
+    read = [path for project in projects.values() if isinstance(project, Project) for path in project.files]
+    _write(texts, folder, read, overwrite)
+    if len(projects) == 1:
+        return next(iter(reports.values()))
+    return Report(files=list(texts), parts=reports, faults=faults)
+
+
+def _convert(project: Project, to: str) -> tuple[dict[str, str], Report]:
+    """The text of each new file, by name."""
+    report = Report(notes=list(project.notes), sources=list(project.files))
     try:
         if project.lacking:
             raise project.lacking
         old = Model(project.program, merge(project.data), project.dialect)
     except Error as fault:
-        if to.lower() != "dsl" or (project.data and not project.lacking):
+        if to != "dsl" or (project.data and not project.lacking):
             raise
         files = _without_data(project, fault, report)
     else:
         report_readings(project.program, old.dialect, report)
         _note_lost_text(old.bound.supplied, report)
-        files = TARGETS[to.lower()](project, old, make_portable(old.bound, report), report)
-    report.files = _write(Path(out).expanduser(), files, overwrite)
-    return report
+        files = TARGETS[to](project, old, make_portable(old.bound, report), report)
+    return files, report
 
 
 def _note_lost_text(data: DataFile, report: Report) -> None:
@@ -128,7 +155,7 @@ def _run_files(project: Project, dialect: ir.Dialect | None, report: Report) -> 
 
 
 def _has_cycle(model: Model) -> bool:
-    return any(each.conditional for each in model.bound.factors)
+    return any(factor.conditional for factor in model.bound.factors)
 
 
 def _for_jags(project: Project, old: Model, program: ir.Program, report: Report) -> dict[str, str]:
@@ -153,19 +180,18 @@ def _for_jags(project: Project, old: Model, program: ir.Program, report: Report)
 TARGETS = {"dsl": _for_dsl, "jags": _for_jags}
 
 
-def _write(folder: Path, files: dict[str, str], overwrite: bool) -> list[Path]:
-    paths = [folder / name for name in files]
-    if not overwrite and (present := [path.name for path in paths if os.path.lexists(path)]):
+def _write(texts: dict[Path, str], folder: Path, sources: list[Path], overwrite: bool) -> None:
+    """A source is never replaced: the new files leave out whatever the model does not use."""
+    present = [path for path in texts if os.path.lexists(path)]
+    for path in filter(os.path.exists, present):
+        if any(map(path.samefile, sources)):
+            raise Error(f"Nothing was written: {path} is one of the sources", hint="Choose another folder.")
+    if present and not overwrite:
+        names = ", ".join(path.relative_to(folder).as_posix() for path in present)
         raise Error(
-            f"Nothing was written: {folder} already has {', '.join(present)}",
+            f"Nothing was written: {folder} already has {names}",
             hint="Choose another folder, or pass --overwrite (overwrite=True).",
         )
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for path in paths:
-            draft = path.with_name(f".{path.name}.{os.getpid()}")
-            draft.write_text(files[path.name], encoding="utf-8")
-            draft.replace(path)
-    except OSError as fault:
-        raise Error(f"Cannot write to {folder}: {fault.strerror}") from None
-    return paths
+    with ExitStack() as stack:  # no file takes its place before all are complete
+        for path, text in texts.items():
+            stack.enter_context(replacing(path)).write(text)

@@ -1,6 +1,8 @@
 """What is found in one source, and the project that all of them add up to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from dsl.grammar.data import DataFile
@@ -53,12 +55,14 @@ class Reference:
     role: Role | Literal["model"]
     path: str
     span: Span
+    chain: int = 1  # the one that starting values are for
 
 
 @dataclass
 class Findings:
-    """What one source holds. A source that says how to run the model has `settings`."""
+    """What a source holds, or one run in a script of several. Only a script has `settings`."""
 
+    name: str = ""  # what a script calls the model
     models: list[Source] = field(default_factory=list)
     data: list[DataFile] = field(default_factory=list)
     inits: list[DataFile] = field(default_factory=list)
@@ -66,6 +70,8 @@ class Findings:
     references: list[Reference] = field(default_factory=list)
     # Data that only running the source would give, by name; "" where even the names are out of reach.
     computed: dict[str, Span] = field(default_factory=dict)
+    language: Literal["R", "MATLAB"] = "R"  # of the code that computes them
+    fault: Error | None = None  # why this run's model cannot be had
     settings: Settings | None = None
     dialect: Dialect | None = None
     notes: list[Note] = field(default_factory=list)
@@ -82,6 +88,7 @@ class Project:
     dialect: Dialect | None
     notes: tuple[Note, ...]
     lacking: Error | None = None  # why the data are known to be incomplete
+    files: tuple[Path, ...] = ()  # all that were read for it
 
     def sample_options(self) -> dict[str, int | list[str]]:
         """The settings that carry over, as keywords of `dsl.sample`."""
@@ -98,3 +105,23 @@ class Project:
 def excerpt(source: Source, start: int, end: int) -> Source:
     """Part of a source, padded so that its lines keep their numbers."""
     return Source(source.name, "\n" * source.text.count("\n", 0, start) + source.text[start:end])
+
+
+def latest(files: Sequence[DataFile]) -> list[DataFile]:
+    """Each file without the variables that a later one gives again, as when JAGS reads them in turn."""
+    kept: list[DataFile] = []
+    later: set[str] = set()
+    for file in reversed(files):
+        names = {*file.values, *file.unusable}
+        kept.insert(0, file.only(names - later))
+        later |= names
+    return kept
+
+
+def without_reruns(runs: Sequence[tuple[object, Findings]]) -> list[Findings]:
+    """The first of each set of runs with one key, which stands for their model and their data."""
+    firsts: dict[object, Findings] = {}
+    for key, run in runs:
+        if (first := firsts.setdefault(key, run)) is not run:
+            first.notes.append(Note("this model is run again later: only its first run is carried over"))
+    return list(firsts.values())
