@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from dsl.evaluation.validation import cross_validate as cross_validate
     from dsl.evaluation.validation import generalize as generalize
     from dsl.fit import Fit as Fit
+    from dsl.fit import load as load
     from dsl.grammar.errors import Error as Error
     from dsl.inputs import read_data as read_data
     from dsl.legacy.conversion import convert as convert
@@ -42,7 +43,6 @@ if TYPE_CHECKING:
     from dsl.priors.simulation import Simulation as Simulation
     from dsl.priors.simulation import simulate as simulate
     from dsl.priors.updating import prior_from as prior_from
-    from dsl.results.saving import load as load
     from dsl.sampling import sample as sample
     from dsl.verdict import SamplingWarning as SamplingWarning
 
@@ -64,7 +64,7 @@ _HOMES = {
     "elicit": "priors.elicitation",
     "evidence": "evaluation.evidence",
     "generalize": "evaluation.validation",
-    "load": "results.saving",
+    "load": "fit",
     "log_likelihood": "evaluation.criteria",
     "loo": "evaluation.criteria",
     "maxent": "priors.entropy",

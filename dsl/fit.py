@@ -1,7 +1,12 @@
-"""The result of sampling: draws by BUGS's names, their summary, and the ways to draw and write them."""
+"""The public face of results: a fit, with its model, its pictures, and the ways to save and extend it.
 
+`dsl.results` holds the draws and summarises them, and `dsl.pictures` draws them. This file joins the two.
+"""
+
+import io
 import re
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from functools import cached_property
 from pathlib import Path
@@ -9,35 +14,35 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dsl.backend.adaptation.diagnostics import diagnose, mean_ess
 from dsl.backend.analysis.joint import deviance
-from dsl.backend.binding.rows import element_name
-from dsl.backend.graph.store import UNDEFINED, Floats, Ids
+from dsl.backend.analysis.roles import Roles
+from dsl.backend.graph.store import Ids
 from dsl.backend.sampling.draws import Draws
-from dsl.backend.sampling.run import Run
-from dsl.backend.sampling.state import runs_from
-from dsl.grammar.errors import Error, suggestion
+from dsl.backend.sampling.posterior import extend_posterior
+from dsl.backend.sampling.run import Request, Run
+from dsl.backend.sampling.state import runs_from, state_of
+from dsl.grammar.errors import Error, Source, suggestion
 from dsl.grammar.files import FilePath
+from dsl.grammar.parser import parse
+from dsl.grammar.printer import format_program
 from dsl.model import Model
+from dsl.pictures.cards import result_card
 from dsl.pictures.extra import require
-from dsl.results.labels import element_labels
+from dsl.results.nodes import UnknownNode
 from dsl.results.record import Record
+from dsl.results.result import Result
+from dsl.results.stored import StoredNodes
+from dsl.running import check_counts, judged, running
+from dsl.writing import write_bytes
 
 if TYPE_CHECKING:
-    import pandas as pd
     import xarray as xr
 
     from dsl.pictures.plots import Plots
     from dsl.pictures.report import Report
+    from dsl.results.saving import Saved
 
 NODE = re.compile(r"\s*([^\s\[\]]+)\s*(?:\[([\d\s,:]*)\])?\s*")
-LARGEST_LISTED = 10_000  # elements of one variable; a larger one is listed only when it is named
-MOST_SHOWN, MOST_DERIVED = 200, 12  # elements of a sampled variable, and of any other, in `main_names`
-QUANTILES = {"2.5%": 0.025, "50%": 0.5, "97.5%": 0.975}
-
-
-class UnknownNode(Error, KeyError):
-    """A name that the model does not have."""
 
 
 def select(model: Model, key: str) -> tuple[str, Ids, Ids]:
@@ -65,159 +70,23 @@ def select(model: Model, key: str) -> tuple[str, Ids, Ids]:
     return name, cells, np.asarray(places[tuple(index)])
 
 
-def elements(model: Model, key: str) -> dict[str, int]:
-    """Each element's name and cell. Undefined and fixed ones are left out, unless there are no others."""
-    name, cells, places = select(model, key)
-    places, flat = places.ravel(), cells.reshape(-1)
-    varying = ~model.bound.graph.known[flat[places]]
-    places = places[varying if varying.any() else flat[places] != UNDEFINED]
-    return {element_name(name, np.unravel_index(place, cells.shape)): flat[place] for place in places}
-
-
-class Fit:
-    """Made by `dsl.sample` or `dsl.load`. `fit["a"]` is (chain, draw, ...), and `fit["a[2]"]` one element."""
+class Samples(Result):
+    """Draws of a compiled model's nodes, with their pictures. Fits, simulations and predictions are these."""
 
     def __init__(
-        self,
-        model: Model,
-        draws: Draws,
-        runs: list[Run] | dict[str, np.ndarray],
-        monitor: Sequence[str] | None,
-        seed: int,
-        timings: dict[str, float],
-        record: Record | None = None,
+        self, model: Model, draws: Draws, seed: int, record: Record, monitor: Sequence[str] | None = None
     ) -> None:
-        """A loaded fit has a record, and its runs as the arrays that were saved."""
-        self.model, self.seed, self.timings = model, seed, timings
-        self.record = record or Record.of(runs if isinstance(runs, list) else [])
-        self.cell_draws, self._state, self._monitor = draws, runs, monitor
-
-    @cached_property
-    def runs(self) -> list[Run]:
-        state = self._state
-        return state if isinstance(state, list) else runs_from(state, self.model.targets, self.cell_draws)
+        super().__init__(draws, model.roles, seed, record, monitor)
+        self._model = model
+        self.timings: dict[str, float] = {}
 
     @property
-    def converged(self) -> bool:
-        """Whether every sampled unknown has R-hat at most 1.01, and bulk and tail ESS of at least 400."""
-        return self.record.converged
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The numbers of chains and of draws."""
-        return self.cell_draws.shape
-
-    def __getitem__(self, key: str) -> Floats:
-        _, cells, places = select(self.model, key)
-        return self.cell_draws[cells.reshape(-1)[places]]
-
-    def __contains__(self, key: str) -> bool:
-        try:
-            select(self.model, key)
-        except UnknownNode:
-            return False
-        return True
-
-    @cached_property
-    def names(self) -> list[str]:
-        """The monitored nodes. By default, all that vary."""
-        if self._monitor is not None:
-            return list(self._monitor)
-        bound = self.model.bound
-        varying = [
-            name
-            for name in bound.defined
-            if 0 < (~bound.graph.known[bound.variables[name]]).sum() <= LARGEST_LISTED
-        ]
-        small = 0 < sum(map(len, self.model.roles.observed)) <= 10 * LARGEST_LISTED
-        return varying + ["deviance"] * (small and "deviance" not in bound.variables)
-
-    @cached_property
-    def main_names(self) -> list[str]:
-        """What is shown by default: the monitored nodes, or else the parameters and small results."""
-        if self._monitor is not None:
-            return self.names
-        sampled = {each.statement.target.name for each in self.model.roles.sampled}
-        sizes = {name: select(self.model, name)[1].size for name in self.names}
-        return [
-            name for name, size in sizes.items() if size <= (MOST_SHOWN if name in sampled else MOST_DERIVED)
-        ]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.names)
-
-    def columns(self, *names: str) -> dict[str, Floats]:
-        """The (chain, draw) array of each element of these nodes, or of the monitored ones."""
-        found: dict[str, Floats] = {}
-        for key in names or self.names:
-            found |= self._columns_of(elements(self.model, key))
-        return found
-
-    def _columns_of(self, cells: dict[str, int]) -> dict[str, Floats]:
-        values = self.cell_draws[np.array(list(cells.values()), np.intp)]
-        return dict(zip(cells, np.moveaxis(values, -1, 0), strict=True))
-
-    def summary(self, *names: str) -> "pd.DataFrame":
-        """One row for each element of these nodes, or of the monitored ones."""
-        import pandas as pd
-
-        columns = self.columns(*names)
-        draws = (
-            np.stack(list(columns.values()), axis=-1) if columns else np.empty((*self.cell_draws.shape, 0))
-        )
-        flat, diagnostics = draws.reshape(self.cell_draws.count, -1), diagnose(draws)
-        with np.errstate(all="ignore"):
-            table = {"mean": flat.mean(axis=0), "sd": flat.std(axis=0, ddof=int(len(flat) > 1))}
-            table |= zip(QUANTILES, np.quantile(flat, list(QUANTILES.values()), axis=0), strict=True)
-            table["mcse"] = table["sd"] / np.sqrt(mean_ess(draws))
-        table |= {name: getattr(diagnostics, name) for name in ("ess_bulk", "ess_tail", "r_hat")}
-        summary = pd.DataFrame(table, index=pd.Index(list(columns), name="node"))
-        if any(labels := element_labels(self.model.bound, columns)):
-            summary.insert(0, "label", labels)
-        return summary
-
-    def to_datatree(self) -> "xr.DataTree":
-        """The monitored variables in ArviZ's layout, with coordinates that start at 1 as in BUGS."""
-        import xarray as xr
-
-        from dsl.results.layout import arviz_groups
-
-        return xr.DataTree.from_dict(arviz_groups(self, [select(self.model, key)[0] for key in self.names]))
-
-    def extend(
-        self,
-        draws: int | None = None,
-        *,
-        progress: bool = True,
-        checkpoint: FilePath | None = None,
-        executor: Executor | None = None,
-    ) -> "Fit":
-        """A fit with this many more draws a chain (by default as many again), and no new warm-up."""
-        from dsl.sampling import extend
-
-        return extend(self, self.shape[1] if draws is None else draws, progress, checkpoint, executor)
-
-    def save(self, path: FilePath) -> Path:
-        """Write a NetCDF file that `dsl.load` and ArviZ read."""
-        from dsl.results.saving import save
-
-        return save(self, path)
-
-    def to_csv(self, path: FilePath) -> Path:
-        """Write the monitored nodes, with a row for each draw."""
-        from dsl.results.export import write_csv
-
-        return write_csv(self.columns(), path)
-
-    def to_coda(self, stem_or_folder: FilePath) -> list[Path]:
-        """Write the monitored nodes as CODA files, for R."""
-        from dsl.results.export import write_coda
-
-        return write_coda(self.columns(), stem_or_folder, thin=self.record.thin)
+    def model(self) -> Model:
+        return self._model
 
     @property
     def plot(self) -> "Plots":
-        """`fit.plot.trace()`, `.rank()`, `.density()`, `.forest()`, `.joint()` and `.predictive()`."""
+        """`.trace()`, `.rank()`, `.density()`, `.forest()`, `.joint()` and `.predictive()`."""
         require("matplotlib")
         from dsl.pictures.plots import Plots
 
@@ -228,18 +97,163 @@ class Fit:
         require("jinja2", "matplotlib")
         from dsl.pictures.report import Report
 
-        report = Report(self)
+        report = Report(self, self.timings, self._explanation())
         if path is not None:
             report.save(path)
         return report
 
-    def _repr_html_(self) -> str:
-        from dsl.pictures.cards import fit_card
+    def _explanation(self) -> str:
+        return self.model.explain()
 
-        return fit_card(self)
+    def _repr_html_(self) -> str:
+        return result_card(self)
+
+
+class Fit(Samples):
+    """Made by `dsl.sample` or `dsl.load`. `fit["a"]` is (chain, draw, ...), and `fit["a[2]"]` one element."""
+
+    def __init__(
+        self,
+        model: Model,
+        draws: Draws,
+        runs: list[Run],
+        monitor: Sequence[str] | None,
+        seed: int,
+        timings: dict[str, float],
+        record: Record | None = None,
+    ) -> None:
+        super().__init__(model, draws, seed, record or Record.of(runs), monitor)
+        self.runs, self.timings = runs, timings
+
+    def to_datatree(
+        self, *, log_likelihood: bool | None = None, posterior_predictive: bool | None = None
+    ) -> "xr.DataTree":
+        """The monitored variables in ArviZ's layout, with shared dimensions and labels as coordinates.
+
+        The two groups with a value for each observation and draw are there unless they are declined, or are
+        very large and were not asked for.
+        """
+        from dsl.results.layout import fit_tree
+
+        return fit_tree(self, log_likelihood, posterior_predictive)
+
+    def extend(
+        self,
+        draws: int | None = None,
+        *,
+        progress: bool = True,
+        checkpoint: FilePath | None = None,
+        executor: Executor | None = None,
+    ) -> "Fit":
+        """A fit with this many more draws a chain (by default as many again), and no new warm-up."""
+        check_counts(draws=draws)
+        if not self.runs:
+            raise Error(
+                "this fit does not hold the sampler's state in a form that this release can go on from",
+                hint="Sample its model again: dsl.sample(fit.model, draws=...).",
+            )
+        chains, so_far = self.shape
+        request = Request(
+            chains, None, draws or so_far, self.record.thin, keeps_interrupted=True, executor=executor
+        )
+        request.timings |= self.timings
+        with running(request, progress, checkpoint, self.seed):
+            seed = np.random.SeedSequence([self.seed, so_far])
+            sampled, runs = extend_posterior(self.cell_draws, self.runs, self.roles, request, seed)
+        return Fit(self.model, sampled, runs, self.monitor, self.seed, request.timings, judged(runs, request))
+
+    def save(self, path: FilePath) -> Path:
+        """Write a NetCDF file that `dsl.load` and ArviZ read."""
+        return write_bytes(self._as_bytes(), path)
+
+    def _as_bytes(self) -> memoryview:
+        from dsl.results.saving import to_bytes
+
+        program = self.model._text
+        is_as_written = parse(program.source.text) == program  # tools may have edited the parsed model
+        text = program.source if is_as_written else Source(program.source.name, format_program(program))
+        return to_bytes(self, text, self.timings, state_of(self.runs))
+
+    def __reduce__(self) -> tuple[Callable[[bytes], "Fit"], tuple[bytes]]:
+        """A fit is pickled as its saved file, since compiled programs cannot be."""
+        return _unpickled, (bytes(self._as_bytes()),)
 
     def __repr__(self) -> str:
-        chains, draws = self.cell_draws.shape
+        chains, draws = self.shape
         verdict = "converged" if self.converged else "NOT converged"
         size = f"{chains} chain{'s' * (chains > 1)} of {draws} draws"
-        return f"<dsl.Fit of {self.model.program.source.name}: {size}, {verdict}>"
+        return f"<dsl.Fit of {self.nodes.bound.program.source.name}: {size}, {verdict}>"
+
+
+class LoadedFit(Fit):
+    """Its values are those of its file, whatever has become of its model."""
+
+    def __init__(self, saved: "Saved") -> None:
+        stored = saved.stored
+        self._saved, self._fault, self._changed = saved, None, []
+        try:
+            self._model = Model(parse(stored.source.text, stored.source.name), stored.data, stored.dialect)
+            self._model.bound.supplied = stored.supplied
+            draws, roles = stored.draws_of(self._model.bound), self._model.roles
+            self._changed = stored.changed_under(draws, roles)
+        except Error as fault:
+            self._fault, draws, roles = fault, stored.without_model(), Roles()
+        Result.__init__(self, draws, roles, saved.seed, saved.record, saved.monitor)
+        self.nodes, self.timings = StoredNodes(stored, draws.model, roles, self._fault), saved.timings
+
+    @property
+    def doubt(self) -> str:
+        """What has become of the model since the fit was saved, if anything."""
+        if self._fault:
+            return (
+                f"This fit's model can no longer be used: {self._fault.message}. The saved draws are whole, "
+                "but other nodes, predictions and model comparison need the model."
+            )
+        if self._changed:
+            return (
+                f"This fit's model now gives other values of {', '.join(self._changed)} than were saved. "
+                "The saved values are kept, but other nodes, predictions and model comparison follow the "
+                "model as it is read today."
+            )
+        return ""
+
+    @property
+    def model(self) -> Model:
+        if self._fault:
+            message = f"this fit's model can no longer be used: {self._fault.message}"
+            raise Error(message, self._fault.span, self._fault.hint)
+        return self._model
+
+    @cached_property
+    def runs(self) -> list[Run]:  # type: ignore[override]
+        """None where further draws might be from another posterior."""
+        return [] if self.doubt else runs_from(self._saved.sampler, self.model.targets, self.cell_draws)
+
+    def _explanation(self) -> str:
+        return self.doubt or super()._explanation()
+
+    def _as_bytes(self) -> memoryview:
+        from dsl.results.saving import to_bytes
+
+        return to_bytes(self, self._saved.stored.source, self.timings, self._saved.sampler)
+
+
+def load(path: FilePath) -> Fit:
+    """A fit that `fit.save` wrote, in this release or an earlier one. Nothing in the file is run."""
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise Error(f"There is no file {path}", hint=f"The working folder is {Path.cwd()}.")
+    return _opened(file, str(path))
+
+
+def _unpickled(content: bytes) -> Fit:
+    return _opened(io.BytesIO(content), "the pickled fit")
+
+
+def _opened(file: Path | io.BytesIO, title: str) -> Fit:
+    from dsl.results.saving import read
+
+    fit = LoadedFit(read(file, title))
+    if fit.doubt:
+        warnings.warn(fit.doubt, stacklevel=3)
+    return fit

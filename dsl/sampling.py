@@ -1,26 +1,21 @@
 """The front door."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from dsl.backend.runtime.quiet import quiet_process
-from dsl.backend.runtime.workers import check_executor
-from dsl.backend.sampling.posterior import extend_posterior, sample_posterior
-from dsl.backend.sampling.run import Request, Run
-from dsl.fit import Fit, select
+from dsl.backend.sampling.posterior import sample_posterior
+from dsl.backend.sampling.run import Request
+from dsl.fit import Fit
 from dsl.grammar.errors import Error
 from dsl.grammar.files import FilePath
 from dsl.inputs import Sources, read_inits, read_sources
 from dsl.model import Model, prepare
-from dsl.progress import progress_bar
-from dsl.results.record import Record
-from dsl.verdict import SamplingWarning
+from dsl.results.nodes import Nodes
+from dsl.running import check_counts, judged, running
 
 
 class _Default(int):
@@ -55,10 +50,10 @@ def sample(
     Ctrl-C returns the draws so far. With a `checkpoint` file, the same call resumes a run that was killed.
     An `executor` runs the chains on its workers.
     """
-    _check_counts(chains=chains, warmup=warmup, draws=draws, thin=thin, seed=seed)
+    check_counts(chains=chains, warmup=warmup, draws=draws, thin=thin, seed=seed)
     monitor = [monitor] if isinstance(monitor, str) else monitor
     request = Request(chains, warmup, draws, thin, keeps_interrupted=True, executor=executor)
-    with _running(request, progress, checkpoint, seed) as seed:
+    with running(request, progress, checkpoint, seed) as seed:
         with request.timed("compile"):
             found = model if isinstance(model, Model) else read_sources(model, data, dialect)
             compiled = prepare(found, data, dialect, reusable=False, seed=seed)
@@ -66,11 +61,12 @@ def sample(
                 _follow_script(request, found, compiled, has_inits=inits is not None)
                 monitor = found.options.get("monitor") if monitor is None else monitor
             request.inits += read_inits(compiled.bound, inits, request.chains)
+            nodes = Nodes(compiled.bound, compiled.roles)
             for key in monitor or ():
-                select(compiled, key)
+                nodes.find(key)
             targets = compiled.targets
         sampled, runs = sample_posterior(targets, compiled.roles, request, np.random.SeedSequence(seed))
-    return Fit(compiled, sampled, runs, monitor, seed, request.timings, _verdict(runs, request))
+    return Fit(compiled, sampled, runs, monitor, seed, request.timings, judged(runs, request))
 
 
 def sample_as_a_step(model: Model, **options: Any) -> Fit:
@@ -79,55 +75,6 @@ def sample_as_a_step(model: Model, **options: Any) -> Fit:
     if any(run.interrupted for run in fit.runs):
         raise KeyboardInterrupt
     return fit
-
-
-def extend(
-    fit: Fit, draws: int, progress: bool, checkpoint: FilePath | None, executor: Executor | None
-) -> Fit:
-    _check_counts(draws=draws)
-    if not fit.runs:
-        raise Error(
-            "this fit does not hold the sampler's state in a form that this release can go on from",
-            hint="Sample its model again: dsl.sample(fit.model, draws=...).",
-        )
-    request = Request(fit.shape[0], None, draws, fit.record.thin, keeps_interrupted=True, executor=executor)
-    request.timings |= fit.timings
-    with _running(request, progress, checkpoint, fit.seed):
-        seed = np.random.SeedSequence([fit.seed, fit.shape[1]])
-        sampled, runs = extend_posterior(fit.cell_draws, fit.runs, fit.model.roles, request, seed)
-    return Fit(fit.model, sampled, runs, fit._monitor, fit.seed, request.timings, _verdict(runs, request))
-
-
-def _check_counts(**counts: int | None) -> None:
-    for name, value in counts.items():
-        least, optional = int(name not in ("warmup", "seed")), name not in ("chains", "thin")
-        if not (optional and value is None) and (not isinstance(value, Integral) or value < least):
-            raise Error(f"{name} must be a whole number of at least {least}, not {value!r}")
-
-
-@contextmanager
-def _running(request: Request, progress: bool, path: FilePath | None, seed: int | None) -> Iterator[int]:
-    """Yields the seed: the one given, or else the checkpoint's, or else a new one."""
-    check_executor(request.executor)
-    chosen = int(np.random.default_rng().integers(2**32) if seed is None else seed)
-    if path is not None:
-        from dsl.backend.runtime.checkpoint import Checkpoint
-
-        request.checkpoint = Checkpoint(path, chosen)
-        chosen = request.checkpoint.seed if seed is None else chosen
-    try:
-        with quiet_process(), progress_bar(progress) as request.report:
-            yield chosen
-    finally:
-        if request.checkpoint:
-            request.checkpoint.close()
-
-
-def _verdict(runs: list[Run], request: Request) -> Record:
-    record = Record.of(runs, open_ended=request.draws is None, thin=request.thin)
-    for complaint in filter(None, [*record.warnings, request.checkpoint and request.checkpoint.fault]):
-        warnings.warn(str(complaint), SamplingWarning, stacklevel=3)
-    return record
 
 
 def _follow_script(request: Request, found: Sources, model: Model, has_inits: bool) -> None:

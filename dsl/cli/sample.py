@@ -86,7 +86,7 @@ def _write_all(outputs: list[tuple[Any, Path | str | None]]) -> None:
 
 
 def _print_summary(fit: "Fit") -> None:
-    from dsl.results.tables import as_text
+    from dsl.results.summary import as_text
 
     if fit.main_names:
         typer.echo(as_text(fit.summary(*fit.main_names)).to_string(index_names=False))

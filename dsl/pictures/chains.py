@@ -3,15 +3,15 @@
 import numpy as np
 
 from dsl.pictures.figure import GREY, Figure, colour, label_edges, panels
-from dsl.pictures.selection import Selection
+from dsl.pictures.selection import Shown
 
 MOST_POINTS = 1000  # of one chain's trace
 RANK_BINS = 20
 
 
-def traces(chosen: Selection) -> Figure:
+def traces(chosen: Shown) -> Figure:
     figure, grid = panels(chosen.titles, (2.5, 1.5), 4)
-    for axes, chains in zip(grid, chosen.columns.values(), strict=True):
+    for axes, chains in zip(grid, chosen.draws, strict=True):
         draws = np.arange(0, chains.shape[1], -(-chains.shape[1] // MOST_POINTS))
         for number, chain in enumerate(chains):
             axes.plot(draws + 1, chain[draws], color=colour(number), linewidth=0.5, alpha=0.7)
@@ -23,11 +23,11 @@ def traces(chosen: Selection) -> Figure:
     return figure
 
 
-def ranks(chosen: Selection) -> Figure:
+def ranks(chosen: Shown) -> Figure:
     """Each chain's histogram of its draws' ranks among all draws (Vehtari et al., 2021)."""
     figure, grid = panels(chosen.titles, (2.5, 1.5), 4)
     rng = np.random.default_rng(0)
-    for axes, chains in zip(grid, chosen.columns.values(), strict=True):
+    for axes, chains in zip(grid, chosen.draws, strict=True):
         order = np.lexsort((rng.random(chains.size), chains.ravel()))  # ties fall at random
         shares = (np.argsort(order).reshape(chains.shape) + 0.5) / chains.size
         counts = np.array([np.histogram(each, RANK_BINS, (0, 1))[0] for each in shares])

@@ -1,7 +1,7 @@
 """Posterior distributions: densities beside the prior, forest plots, and joint scatters."""
 
 import warnings
-from itertools import groupby
+from itertools import groupby, zip_longest
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -21,7 +21,7 @@ from dsl.pictures.figure import (
     styled,
     whole_ticks,
 )
-from dsl.pictures.selection import Selection, finite, is_whole
+from dsl.pictures.selection import Shown, finite, is_whole
 
 VIEW = (0.001, 0.999)  # the quantiles between which a density is drawn
 MOST_BARS = 60
@@ -54,13 +54,12 @@ def curve(values: Floats, low: float, high: float) -> tuple[Floats, Floats]:
     return low + grid * (high - low), share * density / (high - low)
 
 
-def densities(chosen: Selection, priors: dict[str, Floats], kind: str, note: str) -> Figure:
+def densities(chosen: Shown, priors: list[Floats], kind: str, note: str) -> Figure:
     """`kind` is what the legend calls the chosen draws."""
-    logged = [has_long_tail(each) for each in chosen.columns.values()]
+    logged = [has_long_tail(each) for each in chosen.draws]
     titles = [f"log10 of {title}" if log else title for title, log in zip(chosen.titles, logged, strict=True)]
     figure, grid = panels(titles, (2.5, 1.6), 4)
-    for axes, log, (name, values) in zip(grid, logged, chosen.columns.items(), strict=True):
-        prior = priors.get(name, np.empty(0)).ravel()
+    for axes, log, values, prior in zip_longest(grid, logged, chosen.draws, priors, fillvalue=np.empty(0)):
         if log:  # prior mass at or below zero stays out of view
             values, prior = np.log10(values), np.log10(np.maximum(prior, np.finfo(float).tiny))
         if not (values := finite(values)).size:
@@ -111,14 +110,14 @@ def _density(axes: Axes, values: Floats, prior: Floats, kind: str) -> None:
         axes.locator_params("x", nbins=3)
 
 
-def forest(chosen: Selection) -> Figure:
+def forest(chosen: Shown) -> Figure:
     """Each array has a panel and a scale of its own. Scalars share one."""
 
     def panel_of(row: tuple[str, Floats]) -> str:
         name, bracket, _ = row[0].partition("[")
         return name * bool(bracket)
 
-    rows = list(zip(chosen.titles, chosen.columns.values(), strict=True))
+    rows = list(zip(chosen.titles, chosen.draws, strict=True))
     order = list(dict.fromkeys(map(panel_of, rows)))
     groups = [
         list(own) for _, own in groupby(sorted(rows, key=lambda row: order.index(panel_of(row))), panel_of)
@@ -150,7 +149,7 @@ def forest(chosen: Selection) -> Figure:
     return figure
 
 
-def joint(names: tuple[str, str], across: Selection, up: Selection) -> Figure:
+def joint(names: tuple[str, str], across: Shown, up: Shown) -> Figure:
     """Two arrays give a cloud for each pair of their elements."""
     if across.total != up.total or across.total > len(COLOURS):
         raise Error(
@@ -162,7 +161,7 @@ def joint(names: tuple[str, str], across: Selection, up: Selection) -> Figure:
     (top, corner), (centre, side) = figure.subplots(
         2, 2, sharex="col", sharey="row", width_ratios=(5, 1), height_ratios=(1, 5)
     )
-    xs, ys = (np.array([each.ravel() for each in chosen.columns.values()]) for chosen in (across, up))
+    xs, ys = (np.array([each.ravel() for each in chosen.draws]) for chosen in (across, up))
     for values, name, axis, margin in ((xs, names[0], "x", top), (ys, names[1], "y", side)):
         if has_long_tail(values):
             values[:], name = np.log10(values), f"log10 of {name}"

@@ -1,20 +1,32 @@
 """The two distributions of the difference in fit that model mimicry gives."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from dsl.pictures.extra import require
 
 if TYPE_CHECKING:
-    from dsl.evaluation.mimicry import Mimicry
     from dsl.pictures.figure import Figure
 
 BINS = 40
 VIEW = (0.005, 0.995)  # of each distribution; a long tail would squeeze the part where they overlap
 
 
-def plot_mimicry(result: "Mimicry") -> "Figure":
+class Mimicry(Protocol):
+    """What the picture needs of the result of `dsl.mimicry`."""
+
+    @property
+    def names(self) -> tuple[str, str]: ...
+    @property
+    def observed(self) -> float: ...
+    @property
+    def criterion(self) -> float: ...
+    @property
+    def differences(self) -> tuple[np.ndarray, np.ndarray]: ...
+
+
+def plot_mimicry(result: Mimicry) -> "Figure":
     """The first model's data sets point up and the second's down, with the observed difference marked."""
     require("matplotlib")
     from matplotlib.ticker import FuncFormatter

@@ -5,12 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dsl.backend.estimators.prior import Prior
 from dsl.backend.graph.store import Floats
-from dsl.fit import Fit, select
+from dsl.backend.sampling.draws import Draws, Source
+from dsl.backend.sampling.run import Run
+from dsl.grammar import ir
 from dsl.grammar.errors import Error
 from dsl.pictures import chains, marginals, predictions
 from dsl.pictures.figure import COLOURS, Figure
-from dsl.pictures.selection import Selection, choose, default_names
+from dsl.pictures.selection import Shown, choose, default_names
+from dsl.results.nodes import Nodes
+from dsl.results.result import Result
 
 USUAL_PANELS, MOST_PANELS = 16, 48
 USUAL_ROWS, MOST_ROWS = 40, 300
@@ -20,7 +25,7 @@ PRIOR_VALUES, PRIOR_DRAWS = 5_000_000, (500, 20_000)
 class Plots:
     """Name nodes or their parts, such as "alpha" or "k[1,]". With no name, the main nodes are drawn."""
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Result) -> None:
         self._fit = fit
 
     def trace(self, *names: str) -> Figure:
@@ -33,13 +38,13 @@ class Plots:
 
     def density(self, *names: str, prior: bool = True) -> Figure:
         """Marginal posteriors, with the marginal priors overlaid."""
-        chosen, roles = self._panels(names), self._fit.model.roles
+        chosen, roles = self._panels(names), self._fit.roles
         if not roles.observed and not roles.censored:
-            return marginals.densities(chosen, {}, "prior", "")
+            return marginals.densities(chosen, [], "prior", "")
         try:
-            priors, note = self._priors(chosen) if prior else {}, ""
+            priors, note = self._priors(chosen) if prior else [], ""
         except Error as fault:
-            priors, note = {}, f"No prior is drawn: {fault.message}."
+            priors, note = [], f"No prior is drawn: {fault.message}."
         return marginals.densities(chosen, priors, "posterior", note)
 
     def forest(self, *names: str) -> Figure:
@@ -54,27 +59,40 @@ class Plots:
 
     def predictive(self, name: str | None = None, *, x: str | None = None) -> Figure:
         """Predictions beside the data, by default of the first observed node. `x` names the ticks' data."""
-        fit, observed = self._fit, predictions.observed_names(self._fit)
+        fit, observed = self._fit, self._fit.nodes.observed
         if name is None and not observed:
             raise Error("No node is observed", hint='Name the one to predict, as in predictive("y").')
         key = name or observed[0]
-        return predictions.predictive(fit, key, predictions.replicates_of(fit, select(fit.model, key)[0]), x)
+        return predictions.predictive(fit, key, predictions.replicates_of(fit, fit.nodes.find(key).name), x)
 
     def _arrays(self) -> list[str]:
-        return [name for name in default_names(self._fit) if select(self._fit.model, name)[2].size > 1]
+        return [name for name in default_names(self._fit) if self._fit.nodes.find(name).places.size > 1]
 
-    def _panels(self, names: Sequence[str]) -> Selection:
+    def _panels(self, names: Sequence[str]) -> Shown:
         return choose(self._fit, names or default_names(self._fit), MOST_PANELS if names else USUAL_PANELS)
 
-    def _priors(self, chosen: Selection) -> dict[str, Floats]:
-        from dsl.priors.simulation import simulate
+    def _priors(self, chosen: Shown) -> list[Floats]:
+        """Draws of each element from the prior, and none of what is computed from the observations."""
 
-        model = self._fit.model
-        count = int(np.clip(PRIOR_VALUES // max(1, len(model.bound.unknowns)), *PRIOR_DRAWS))
+        def inspect(run: Run) -> None:
+            if not run.converged:
+                raise Error("its Markov chains did not converge")
+
+        fit, bound = self._fit, self._fit.cell_draws.model
+        count = int(np.clip(PRIOR_VALUES // max(1, len(bound.unknowns)), *PRIOR_DRAWS))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # vague priors overflow, far from what is drawn
-            prior = simulate(model, draws=count, seed=self._fit.seed)
-            if not prior.converged:
-                raise Error("its Markov chains did not converge")
-            names = [each for each in chosen.columns if each.partition("[")[0] in model.bound.variables]
-            return prior.columns(*names) if names else {}
+            values = Prior(bound, fit.roles).draws(
+                bound.unknowns, count, np.random.SeedSequence(fit.seed), inspect
+            )
+        draws, nodes = (
+            Draws(bound, (1, count), [Source(bound.unknowns, values.view)]),
+            Nodes(bound, fit.roles),
+        )
+        found: list[Floats] = []
+        for part in chosen.parts:
+            if ir.names(fit.nodes.parse(part.name)) <= {*bound.variables, *bound.data.values}:
+                found += list(nodes.find(part.name).take(part.places).read(draws)[0].T)
+            else:
+                found += [np.empty(0)] * part.places.size
+        return found

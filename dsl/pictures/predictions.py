@@ -1,6 +1,5 @@
 """Predictive checks: replicated data beside the real ones."""
 
-import math
 import warnings
 from functools import partial
 
@@ -8,12 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from dsl.backend.graph.store import Floats
-from dsl.backend.sampling.draws import Draws, Source
-from dsl.fit import Fit, select
 from dsl.grammar.errors import Error
 from dsl.pictures.figure import BLUE, SMALL, Figure, label_edges, literal, panels, whole_ticks
 from dsl.pictures.selection import finite, is_whole, shortened
-from dsl.results.labels import axis_labels
+from dsl.results.predictions import Predictions
+from dsl.results.result import Result
 
 MOST_ACROSS, MOST_PANELS = 60, 12  # past these, all elements are pooled
 MOST_STATES = 40  # of a count that is drawn as squares
@@ -22,39 +20,19 @@ MOST_TICKS, CURVES = 12, 40
 SQUARE = "#a9c6da"
 
 
-def observed_names(fit: Fit) -> list[str]:
-    return list(dict.fromkeys(each.statement.target.name for each in fit.model.roles.observed))
-
-
-def replicates(fit: Fit) -> dict[str, Floats]:
-    """Each observed variable as (replicates, ...). Large data are replicated from fewer draws."""
-    from dsl.evaluation.predictive import posterior_predictive
-
-    size = sum(fit.model.bound.variables[name].size for name in observed_names(fit))
-    count = min(math.prod(fit.shape), max(LEAST_REPLICATES, REPLICATED_VALUES // max(1, size)))
-    rows = np.linspace(0, math.prod(fit.shape) - 1, count).astype(int)
-
-    def thinned(source: Source) -> Source:
-        return Source(source.cells, lambda: source.values[rows])
-
-    draws = Draws(fit.model.bound, (1, count), list(map(thinned, fit.cell_draws.sources)))
-    fewer = Fit(fit.model, draws, [], None, fit.seed, fit.timings, fit.record)
-    return {name: each[0] for name, each in posterior_predictive(fewer, seed=fit.seed).items()}
-
-
-def replicates_of(fit: Fit, name: str) -> Floats:
-    """A node that is not observed is its own prediction."""
-    if name not in observed_names(fit):
+def replicates_of(fit: Result, name: str) -> Floats:
+    """As (replicates, ...), from fewer draws for large data. An unobserved node is its own prediction."""
+    if name not in fit.nodes.observed:
         return np.concatenate(fit[name])
-    if name not in (found := replicates(fit)):
-        raise Error(f"{name} is a constraint on the prior, so there is nothing to predict")
-    return found[name]
+    count = max(LEAST_REPLICATES, REPLICATED_VALUES // fit.nodes.find(name).places.size)
+    return Predictions(fit).replicates(name, count)[0]
 
 
-def predictive(fit: Fit, key: str, replicated: Floats, x: str | None = None) -> Figure:
+def predictive(fit: Result, key: str, replicated: Floats, x: str | None = None) -> Figure:
     """`replicated` holds the whole variable, of which `key` may name a part."""
-    bound = fit.model.bound
-    name, cells, places = select(fit.model, key)
+    bound = fit.nodes.bound
+    found = fit.nodes.find(key)
+    name, cells, places = found.name, found.whole, found.places
     places = np.atleast_2d(places)
     lengths = bound.data.values.get(x or "", np.empty(max(places.shape[-2:]))).shape
     if lengths == places.shape[-2:-1] != places.shape[-1:]:  # the longer axis runs across, or the one of x
@@ -68,12 +46,12 @@ def predictive(fit: Fit, key: str, replicated: Floats, x: str | None = None) -> 
         raise Error(f"{key} has no finite predictions")
     if len(places) > MOST_PANELS or places.shape[1] > MOST_ACROSS:
         figure = _pooled(key, draws, observed)
-        if any(each.statement.target.name == name for each in fit.model.roles.censored):
+        if any(each.statement.target.name == name for each in fit.roles.censored):
             figure.note("Censored values are left out, so the data may differ even under a good model.")
         return figure
     index = np.reshape(np.unravel_index(places, cells.shape or (1,)), (-1, *places.shape))
     axis = int(np.flatnonzero(index[:, 0, 0] != index[:, 0, -1]).max(initial=-1)) % len(index)
-    labels = axis_labels(bound)
+    labels = {(name, axis): plate.labels for axis, plate in enumerate(found.plates)}
 
     def title(first: np.ndarray) -> str:
         slots = ["" if each == axis else str(place + 1) for each, place in enumerate(first)]
@@ -122,10 +100,10 @@ def predictive(fit: Fit, key: str, replicated: Floats, x: str | None = None) -> 
     return figure
 
 
-def _ticks(fit: Fit, x: str | None, labels: tuple[str, ...], places: np.ndarray, length: int) -> list[str]:
+def _ticks(fit: Result, x: str | None, labels: tuple[str, ...], places: np.ndarray, length: int) -> list[str]:
     if x is None:
         return [literal(shortened(labels[each])) if each < len(labels) else str(each + 1) for each in places]
-    data = fit.model.bound.data
+    data = fit.nodes.bound.data
     if x not in data.values or data.values[x].shape != (length,):
         raise Error(f"x must name a vector of {length} numbers in the data, and {x} does not")
     levels, values = data.labels.get(x), data.values[x][places]

@@ -1,6 +1,6 @@
 """One self-contained page about a fit. It has no script, and loads nothing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from html import escape
@@ -10,15 +10,17 @@ from pathlib import Path, PurePath
 
 from jinja2 import Environment, StrictUndefined
 
-from dsl.fit import Fit, select
 from dsl.grammar.errors import Error
 from dsl.grammar.files import FilePath
 from dsl.pictures import chains, predictions
 from dsl.pictures.cards import data_uri, verdict
 from dsl.pictures.figure import Figure
+from dsl.pictures.graph import GraphicalModel
 from dsl.pictures.plots import USUAL_PANELS, Plots
 from dsl.pictures.selection import choose, default_names
-from dsl.results.tables import as_text
+from dsl.results.predictions import Predictions
+from dsl.results.result import Result
+from dsl.results.summary import Columns, as_text
 from dsl.writing import write_bytes
 
 MOST_ROWS, MOST_ROWS_OF_A_NODE, MOST_PREDICTED = 120, 30, 4
@@ -36,9 +38,9 @@ class Picture:
 class Report:
     """Made by `fit.report()`. It shows itself in Jupyter, and `save` writes it."""
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Result, timings: Mapping[str, float], explanation: str) -> None:
         text = files("dsl.pictures").joinpath("report.html").read_text(encoding="utf-8")
-        sizes = {name: select(fit.model, name)[2].size for name in default_names(fit)}
+        sizes = {name: fit.nodes.find(name).places.size for name in default_names(fit)}
         names = sorted(sizes, key=lambda name: sizes[name] > 1)  # a long array would bury the scalars
         rows = min(MOST_ROWS, sum(min(size, MOST_ROWS_OF_A_NODE) for size in sizes.values()))
         chosen = choose(fit, names, rows) if names else None
@@ -47,15 +49,16 @@ class Report:
             .from_string(text)
             .render(
                 fit=fit,
-                title=PurePath(fit.model.program.source.name).name,
-                source=fit.model.program.source,
+                title=PurePath(fit.nodes.bound.program.source.name).name,
+                source=fit.nodes.bound.program.source,
                 verdict=verdict(fit),
                 graph=_graph(fit),
-                summary=chosen and as_text(fit.summary(*chosen.columns)),
+                summary=chosen and as_text(fit.summary_of(chosen.parts, Columns())),
                 summary_note=chosen.note if chosen else "",
-                hidden=[name for name in fit.names if name not in names],
+                hidden=[name for name in (*fit.names, *fit.left_out) if name not in names],
                 pictures=list(_plots(fit)) if names else [],
-                explanation=fit.model.explain(),
+                explanation=explanation,
+                timings=timings,
                 version=fit.record.versions.get("dsl") or version("dsl"),
             )
         )
@@ -69,9 +72,9 @@ class Report:
         )
 
 
-def _graph(fit: Fit) -> Picture:
+def _graph(fit: Result) -> Picture:
     try:
-        content = fit.model.graph().render("svg")
+        content = GraphicalModel(fit.cell_draws.model.program, fit.cell_draws.model).render("svg")
     except Error as fault:
         return Picture("Graph", f"The graph is not drawn. {fault}")
     caption = (
@@ -88,16 +91,17 @@ def _drawn(title: str, caption: str, draw: Callable[[], Figure]) -> Picture:
     )
 
 
-def _plots(fit: Fit) -> Iterator[Picture]:
+def _plots(fit: Result) -> Iterator[Picture]:
     plots = Plots(fit)
     yield _drawn(
         "Posterior and prior", "Where the two curves match, the data have said little.", plots.density
     )
     if plots._arrays():
         yield _drawn("Intervals", "Each array has its own scale.", plots.forest)
-    if predictions.observed_names(fit):
+    if fit.nodes.observed:
         try:
-            for name, replicated in list(predictions.replicates(fit).items())[:MOST_PREDICTED]:
+            for name in Predictions(fit).names[:MOST_PREDICTED]:
+                replicated = predictions.replicates_of(fit, name)
                 caption = "The data should look like a draw from the predictions."
                 yield _drawn(
                     f"Predictions of {name}", caption, partial(predictions.predictive, fit, name, replicated)

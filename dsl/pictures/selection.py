@@ -2,48 +2,83 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from functools import cached_property
 
 import numpy as np
 
 from dsl.backend.graph.store import Floats
-from dsl.fit import Fit, elements
 from dsl.grammar.errors import Error
-from dsl.results.labels import element_labels
+from dsl.results.nodes import Selection
+from dsl.results.result import Result
 
 LONGEST_LABEL = 30
+MOST_CUTS_NAMED = 8
 
 
 @dataclass
-class Selection:
-    columns: dict[str, Floats]  # (chain, draw) for each element
-    titles: list[str]  # their names, with any labels
-    total: int  # the elements that there were to choose from
+class Shown:
+    """The elements that a page has room for."""
+
+    result: Result
+    parts: list[Selection]  # some elements of each node
+    cut: list[Selection]  # the elements for which there was no room
+
+    @cached_property
+    def draws(self) -> list[Floats]:
+        """(chain, draw) for each element."""
+        return [element for part in self.parts for element in np.moveaxis(self.result.read(part), -1, 0)]
+
+    @property
+    def titles(self) -> list[str]:
+        """Each element's name, with any labels."""
+        return [
+            f"{name} {shortened(label)}".rstrip()
+            for part in self.parts
+            for name, label in zip(part.element_names(), part.element_labels(), strict=True)
+        ]
+
+    @property
+    def total(self) -> int:
+        return sum(part.places.size for part in (*self.parts, *self.cut))
 
     @property
     def note(self) -> str:
-        shown = len(self.columns)
-        return f"Showing {shown} of {self.total:,} elements." if shown < self.total else ""
+        """Which elements are not shown."""
+        if not self.cut:
+            return ""
+        spans = [" to ".join(dict.fromkeys(part.take([0, -1]).element_names())) for part in self.cut]
+        others = f", and {len(spans) - MOST_CUTS_NAMED} more nodes" if len(spans) > MOST_CUTS_NAMED else ""
+        shown = sum(part.places.size for part in self.parts)
+        listed = ", ".join(spans[:MOST_CUTS_NAMED])
+        return f"Showing {shown} of {self.total:,} elements. Not shown: {listed}{others}."
 
 
-def default_names(fit: Fit) -> list[str]:
+def default_names(result: Result) -> list[str]:
     """The main nodes, and the parameters that are too large to be among them."""
-    sampled = [each.statement.target.name for each in fit.model.roles.sampled if fit._monitor is None]
-    return list(dict.fromkeys([*fit.main_names, *sampled])) or fit.names
+    parameters = result.nodes.parameters if result.monitor is None else []
+    return list(dict.fromkeys([*result.main_names, *parameters])) or result.names
 
 
-def choose(fit: Fit, names: Sequence[str], most: int) -> Selection:
+def choose(result: Result, names: Sequence[str], most: int) -> Shown:
     """If there are too many, each node gives its first elements in turn, so that every node is seen."""
-    each_node = [elements(fit.model, name) for name in names]
-    everything = {name: cell for own in each_node for name, cell in own.items()}
-    if not everything:
+    nodes: list[Selection] = []
+    for key in names:
+        listed = result.nodes.find(key).listed()
+        repeated = [earlier.places for earlier in nodes if earlier.name == listed.name]
+        if (fresh := np.flatnonzero(~np.isin(listed.places, np.concatenate([[], *repeated])))).size:
+            nodes.append(listed.take(fresh))
+    if not nodes:
         raise Error("There is nothing to show: no node of this fit varies")
-    in_turn = dict.fromkeys(name for turn in islice(zip_longest(*each_node), most) for name in turn if name)
-    kept = set(islice(in_turn, most))
-    columns = fit._columns_of({name: cell for name, cell in everything.items() if name in kept})
-    labels = element_labels(fit.model.bound, columns)
-    titles = [f"{name} {shortened(label)}".rstrip() for name, label in zip(columns, labels, strict=True)]
-    return Selection(columns, titles, len(everything))
+    turns = sorted(
+        (turn, number) for number, node in enumerate(nodes) for turn in range(min(most, node.places.size))
+    )
+    counts = np.bincount([number for _, number in turns[:most]], minlength=len(nodes))
+    pairs = list(zip(nodes, counts, strict=True))
+    return Shown(
+        result,
+        [node.take(slice(count)) for node, count in pairs if count],
+        [node.take(slice(count, None)) for node, count in pairs if count < node.places.size],
+    )
 
 
 def shortened(label: str) -> str:

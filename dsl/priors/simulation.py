@@ -75,12 +75,14 @@ class Simulation(Fit):
         """ArviZ's `prior` and `prior_predictive` groups."""
         import xarray as xr
 
-        from dsl.results.layout import SAMPLES, dataset
+        from dsl.results.layout import draws_dataset
 
-        groups: dict[str, dict[str, Floats]] = {"prior": {}, "prior_predictive": {}}
-        for name in self.names:
-            groups["prior_predictive" if name in self.design.observed else "prior"][name] = self[name]
-        return xr.DataTree.from_dict({name: dataset(each, SAMPLES) for name, each in groups.items()})
+        outcomes = [name for name in self.names if name in self.design.observed]
+        groups = {
+            "prior": [name for name in self.names if name not in outcomes],
+            "prior_predictive": outcomes,
+        }
+        return xr.DataTree.from_dict({group: draws_dataset(self, names) for group, names in groups.items()})
 
     def save(self, path: FilePath) -> NoReturn:
         raise Error("only fits are saved", hint="Write a simulation with to_csv, or repeat it with its seed.")

@@ -1,13 +1,16 @@
-"""Save a fit as NetCDF, and load it. `docs/results.md` defines the format.
+"""A fit as the bytes of a NetCDF file, and back. `docs/results.md` defines the format.
 
-A file holds the model's text, its data and draws by name, so that every later release can read it. Loading
-binds the text to the data again. The sampler's state lies beside them, and only `extend` needs it.
+A file holds the model's text, its data, and draws by name, so that every later release can read it. The
+sampler's state lies beside them, and only `extend` needs it.
 """
 
+import io
 import json
 import math
 import platform
-from dataclasses import replace
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,79 +18,103 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dsl.backend.graph.store import Floats, Ids
-from dsl.backend.sampling.draws import Draws, Source
-from dsl.backend.sampling.state import state_of
-from dsl.fit import Fit, select
 from dsl.grammar import ir
 from dsl.grammar.data import DataFile
-from dsl.grammar.errors import Error
-from dsl.grammar.files import FilePath
+from dsl.grammar.errors import Error, Source
 from dsl.grammar.limits import STORED_VALUES
-from dsl.grammar.parser import parse
-from dsl.grammar.printer import format_program
-from dsl.model import Model
-from dsl.results.layout import SAMPLES, arviz_groups, by_bugs_name, dataset, used
+from dsl.results.layout import BUGS_NAME, dataset, draws_dataset, fixed_groups, gaps, labelled, plain_dataset
+from dsl.results.nodes import DEVIANCE, variables_of
+from dsl.results.plates import Plate, own_plates
 from dsl.results.record import Record
-from dsl.writing import write_bytes
+from dsl.results.result import MOST_SHOWN, Result
+from dsl.results.stored import Stored, StoredVariable
 
-FORMAT_VERSION = 1
-RECORDED = ("warnings", "r_hat", "ess", "worst", "thin")
+FORMAT_VERSION = 2
+RECORDED = ("converged", "warnings", "r_hat", "ess", "worst", "thin")
 LIBRARIES = ("dsl", "jax", "jaxlib", "blackjax", "numpy", "scipy", "xarray")
+RENAMED_IN_FORMAT_1 = re.compile(r"(chain|draw|.*_dim_\d+)_+")  # such a node got one more underscore
+UNWRITABLE = re.compile("[\0\ud800-\udfff]")  # HDF5 cannot hold these in a coordinate
 
 
-def save(fit: Fit, path: FilePath) -> Path:
-    model, bound = fit.model, fit.model.bound
-    unknown = bound.graph.mask(bound.unknowns)
-    stochastic = [name for name in _stochastic_names(model.program) if unknown[bound.variables[name]].any()]
-    observed = {each.statement.target.name for each in model.roles.observed}
-    # One gap in a million observations must not store them all with every draw.
-    gaps = {name: np.flatnonzero(unknown[bound.variables[name]]) for name in stochastic if name in observed}
-    shown = [select(model, key)[0] for key in fit.main_names]
-    groups = arviz_groups(fit, [*(name for name in stochastic if name not in gaps), *shown])
-    imputed = dataset(
-        {name: fit.cell_draws[bound.variables[name].flat[each]] for name, each in gaps.items()}, SAMPLES
+@dataclass(frozen=True)
+class Saved:
+    """All that a file holds."""
+
+    stored: Stored
+    seed: int
+    monitor: list[str] | None
+    timings: dict[str, float]
+    record: Record
+    sampler: dict[str, np.ndarray]
+
+
+def to_bytes(
+    result: Result, text: Source, timings: Mapping[str, float], sampler: Mapping[str, np.ndarray]
+) -> memoryview:
+    bound, missing = result.nodes.bound, gaps(result)
+    imputed = {
+        name: labelled(result.read(selection), own_plates(name, selection.places.shape)).assign_coords(
+            {f"{name}_dim_0": selection.places + 1}
+        )
+        for name, selection in missing.items()
+    }
+    data, supplied = result.nodes.data, bound.supplied.values
+    from_data_block = [name for name in data if name not in supplied or data[name] is not supplied[name]]
+    groups = {
+        "/": xr.Dataset(attrs=_attributes(result, text, timings)),
+        "posterior": draws_dataset(result, [name for name in _names_to_store(result) if name not in missing]),
+        **fixed_groups(result),
+        "imputed": dataset(imputed),
+        "supplied_data": plain_dataset({name: supplied[name] for name in data if name in supplied}),
+        "data_block": plain_dataset({name: data[name] for name in from_data_block}),
+        "sampler": plain_dataset(sampler),
+    }
+    tree = xr.DataTree.from_dict({name: _writable(group) for name, group in groups.items()})
+    return tree.to_netcdf(engine="h5netcdf")
+
+
+def _names_to_store(result: Result) -> list[str]:
+    """Every unknown, since all else follows from them; what is monitored; and other small nodes."""
+    nodes, bound = result.nodes, result.nodes.bound
+    names = variables_of([factor for factor in bound.factors if not factor.observed]) + nodes.stored_names
+    if result.monitor is None:
+        names += [name for name in result.names if np.size(bound.variables.get(name)) <= MOST_SHOWN]
+    else:
+        mentioned = ir.names(*map(nodes.parse, result.monitor))
+        names += [name for name in (*bound.defined, DEVIANCE) if name in mentioned]
+    return list(dict.fromkeys(names))
+
+
+def _writable(group: xr.Dataset) -> xr.Dataset:
+    texts = {name: axis.to_numpy() for name, axis in group.coords.items() if axis.dtype.kind in "UOT"}
+    group = group.assign_coords(
+        {name: [UNWRITABLE.sub("?", label) for label in labels] for name, labels in texts.items()}
     )
-    drawn = {
-        each.target.name for each, _ in ir.relations(model.program.data) if not isinstance(each, ir.Constrain)
+    for name, array in group.variables.items():
+        has_checksum = array.ndim and array.size and name not in texts
+        array.encoding = {"fletcher32": True} if has_checksum else {}
+    return group
+
+
+def _attributes(result: Result, text: Source, timings: Mapping[str, float]) -> dict[str, Any]:
+    nodes, labels = result.nodes, result.nodes.bound.data.labels
+    plates = {
+        name: nodes.plates[name] for name in (*nodes.bound.defined, *nodes.data) if name in nodes.plates
     }
-    groups |= {
-        "/": xr.Dataset(attrs=_attributes(fit)),
-        "imputed": imputed.assign_coords({f"{name}_dim_0": places + 1 for name, places in gaps.items()}),
-        "supplied_data": dataset(used(bound.supplied.values, model.program)),
-        "sampler": dataset(fit._state if isinstance(fit._state, dict) else state_of(fit._state)),
-        "data_block": dataset({name: each for name, each in bound.data.values.items() if name in drawn}),
-    }
-    for array in (each for group in groups.values() for each in group.variables.values()):
-        array.encoding = {"fletcher32": True} if array.ndim and array.size else {}  # checksums
-    return write_bytes(xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf"), path)
-
-
-def _stochastic_names(program: ir.Program) -> list[str]:
-    relations = (each for each, _ in ir.relations(program.model))
-    return list(dict.fromkeys(each.target.name for each in relations if isinstance(each, ir.Stochastic)))
-
-
-def _attributes(fit: Fit) -> dict[str, Any]:
-    text, bound = fit.model._text, fit.model.bound
-    is_as_written = parse(text.source.text) == text  # tools may have edited the parsed model
     description = {
-        "model": text.source.text if is_as_written else format_program(text),
-        "model_name": text.source.name,
-        "dialect": bound.dialect,
-        "labels": {
-            name: bound.data.labels[name]
-            for name in used(bound.data.values, text)
-            if name in bound.data.labels
-        },
-        "chains": fit.shape[0],
-        "draws": fit.shape[1],
-        "seed": fit.seed,
-        "monitor": None if fit._monitor is None else list(fit._monitor),
-        "converged": fit.converged,
-        **{name: getattr(fit.record, name) for name in RECORDED},
-        "timings": fit.timings,
-        "versions": fit.record.versions
+        "model": text.text,
+        "model_name": text.name,
+        "dialect": nodes.bound.dialect,
+        "labels": {name: labels[name] for name in nodes.data if name in labels},
+        "plates": {plate.name: [plate.length, plate.labels] for axes in plates.values() for plate in axes},
+        "axes": {name: [plate.name for plate in axes] for name, axes in plates.items()},
+        "chains": result.shape[0],
+        "draws": result.shape[1],
+        "seed": result.seed,
+        "monitor": result.monitor,
+        **{name: getattr(result.record, name) for name in RECORDED},
+        "timings": timings,
+        "versions": result.record.versions
         or {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
     }
     return {
@@ -97,65 +124,69 @@ def _attributes(fit: Fit) -> dict[str, Any]:
     }
 
 
-def load(path: FilePath) -> Fit:
-    """A fit that `fit.save` wrote, in this release or an earlier one. Nothing in the file is run."""
-    file = Path(path).expanduser()
-    if not file.is_file():
-        raise Error(f"There is no file {path}", hint=f"The working folder is {Path.cwd()}.")
+def read(file: Path | io.BytesIO, title: str) -> Saved:
+    """What `to_bytes` wrote, in this release or an earlier one. Nothing in the file is run."""
     try:
         with xr.open_datatree(file, engine="h5netcdf", decode_times=False, decode_timedelta=False) as tree:
             if "dsl_format_version" not in tree.attrs:
-                raise Error(f"{path} is a NetCDF file, but not one that fit.save wrote")
+                raise Error(f"{title} is a NetCDF file, but not one that fit.save wrote")
             if (found := int(tree.attrs["dsl_format_version"])) > FORMAT_VERSION:
-                message = f"{path} is in format {found}, and this release reads up to format {FORMAT_VERSION}"
+                message = (
+                    f"{title} is in format {found}, and this release reads up to format {FORMAT_VERSION}"
+                )
                 raise Error(message, hint="Upgrade dsl.")
-            return _read(tree, str(path))
+            groups = {
+                name: _by_bugs_name(group.data_vars.values(), found) for name, group in tree.children.items()
+            }
+            for group in groups.values():
+                STORED_VALUES.check(sum(float(array.size) for array in group.values()), title)
+            return _saved(json.loads(tree.attrs["dsl_fit"]), groups, title)
     except (OSError, RuntimeError, LookupError, ValueError, TypeError, AttributeError) as fault:
-        raise Error(f"{path} is not a saved fit, or is damaged: {fault}") from fault
+        raise Error(f"{title} is not a saved fit, or is damaged: {fault}") from fault
 
 
-def _read(tree: xr.DataTree, path: str) -> Fit:
-    about = json.loads(tree.attrs["dsl_fit"])
-    groups = {name: by_bugs_name(group.to_dataset()) for name, group in tree.children.items()}
-    for group in groups.values():
-        STORED_VALUES.check(sum(float(each.size) for each in group.values()), path)
+def _by_bugs_name(arrays: Iterable[xr.DataArray], format_version: int) -> dict[str, xr.DataArray]:
+    def bugs_name(array: xr.DataArray) -> str:
+        name = str(array.name)
+        if format_version == 1 and RENAMED_IN_FORMAT_1.fullmatch(name):
+            return name[:-1]
+        return str(array.attrs.get(BUGS_NAME, name))
 
+    return {bugs_name(array): array for array in arrays}
+
+
+def _saved(about: dict[str, Any], groups: dict[str, dict[str, xr.DataArray]], title: str) -> Saved:
     def arrays(group: str) -> dict[str, np.ndarray]:
-        return {name: each.to_numpy() for name, each in groups[group].items()}
+        return {name: array.to_numpy() for name, array in groups[group].items()}
 
-    labels = {name: tuple(each) for name, each in about["labels"].items()}
-    supplied = DataFile(arrays("supplied_data"), labels=labels, name=path)
-    # Given its own results as data, a data block draws nothing anew.
-    data = replace(supplied, values=supplied.values | arrays("data_block"))
-    model = Model(parse(about["model"], about["model_name"]), data, about["dialect"])
-    model.bound.supplied = supplied
-    shape = (about["chains"], about["draws"])
-    draws = Draws(
-        model.bound, shape, _sources(model, groups["posterior"], groups["imputed"], math.prod(shape))
+    shape, observed = (about["chains"], about["draws"]), arrays("observed_data")
+    count, variables = math.prod(shape), {}
+    for name, draws in arrays("posterior").items():
+        fixed = observed.get(name, np.full(draws.shape[2:], np.nan))
+        variables[name] = StoredVariable(fixed, np.arange(fixed.size), draws.reshape(count, fixed.size))
+    for name, array in groups["imputed"].items():
+        places = np.arange(observed[name].size)[array[f"{name}_dim_0"].to_numpy() - 1]
+        draws = array.to_numpy().reshape(count, places.size)
+        variables.setdefault(name, StoredVariable(observed[name], places, draws))
+    for name, values in observed.items():
+        variables.setdefault(name, StoredVariable(values, np.arange(0), np.empty((count, 0))))
+
+    # Format 1 has no plates. They then follow from the model's text.
+    plates = {
+        name: Plate(name, length, tuple(labels)) for name, (length, labels) in about.get("plates", {}).items()
+    }
+    labels = {name: tuple(levels) for name, levels in about["labels"].items()}
+    stored = Stored(
+        source=Source(about["model_name"], about["model"]),
+        dialect=about["dialect"],
+        supplied=DataFile(arrays("supplied_data"), labels=labels, name=title),
+        data_block=arrays("data_block"),
+        shape=shape,
+        variables=variables,
+        observed=list(observed),
+        plates={name: tuple(plates[axis] for axis in axes) for name, axes in about.get("axes", {}).items()},
     )
-    recorded = {name: about[name] for name in ("converged", *RECORDED, "versions")}
-    record = Record(statistics=arrays("sample_stats"), **recorded)
-    return Fit(model, draws, arrays("sampler"), about["monitor"], about["seed"], about["timings"], record)
-
-
-def _sources(
-    model: Model, whole: dict[str, xr.DataArray], imputed: dict[str, xr.DataArray], count: int
-) -> list[Source]:
-    """The stored draws of every unknown."""
-    bound, sources = model.bound, []
-    lacking = bound.graph.mask(bound.unknowns)
-    for name in _stochastic_names(model.program):
-        cells: Ids = bound.variables[name].reshape(-1)
-        if name in imputed:
-            stored, cells = imputed[name], cells[imputed[name][f"{name}_dim_0"].to_numpy() - 1]
-        elif name in whole:
-            stored = whole[name]
-        else:
-            continue
-        wanted = lacking[cells]
-        values: Floats = stored.to_numpy().reshape(count, cells.size)[:, wanted]
-        sources.append(Source(cells[wanted], values.view))
-        lacking[cells] = False
-    if lacking.any():
-        raise LookupError(f"it has no draws of {bound.listed(np.flatnonzero(lacking))}")
-    return sources
+    record = Record(
+        statistics=arrays("sample_stats"), **{name: about[name] for name in (*RECORDED, "versions")}
+    )
+    return Saved(stored, about["seed"], about["monitor"], about["timings"], record, arrays("sampler"))

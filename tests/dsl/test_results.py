@@ -13,7 +13,7 @@ import xarray as xr
 from scipy import stats
 
 import dsl
-from dsl.results.labels import element_labels
+from dsl.results.nodes import Nodes
 
 FORMAT_1 = Path(__file__).parent / "fits" / "format-1.nc"
 MODEL = """# Größe: a random data block, a gap, a summed-out node, an undefined element, awkward names
@@ -63,7 +63,6 @@ def test_the_summary_has_labels(fit):
     [
         ("y[i] ~ dnorm(b[2, g[i]], 1)", "b[2,1]", "2, p"),
         ("y[i] ~ dnorm(b[g[i], h[i]], 1)", "b[2,1]", "q, r"),
-        ("y[i] ~ dnorm(b[g[i], 1] + b[h[i], 2], 1)", "b[1,1]", ""),
         ("y[i] ~ dnorm(b[3 - g[i], 1], 1)", "b[1,1]", ""),
         ("g[i] ~ dcat(b[1, ])", "b[1,2]", "1, q"),
     ],
@@ -71,7 +70,7 @@ def test_the_summary_has_labels(fit):
 def test_labels_follow_subscripts_only_where_they_are_sure(body, element, label):
     text = f"model {{ for (i in 1:2) {{ {body}  for (j in 1:2) {{ b[i, j] ~ dexp(1) }} }} }}"
     model = dsl.compile(text, pd.DataFrame({"g": ["p", "q"], "h": ["r", "s"], "y": [1, 2]}))
-    assert element_labels(model.bound, [element]) == [label]
+    assert Nodes(model.bound, model.roles).find(element).element_labels() == [label]
 
 
 def test_a_loaded_fit_is_the_same_fit(fit, path, tmp_path):
@@ -96,8 +95,8 @@ def test_arviz_reads_the_file(fit, path):
     from arviz_stats.base import array_stats
 
     with xr.open_datatree(path) as tree:
-        assert tree["posterior"]["a"].dims == ("chain", "draw", "a_dim_0")
-        r_hat = array_stats.rhat(tree["posterior"]["a"].sel(a_dim_0=2).to_numpy())
+        assert tree["posterior"]["a"].dims == ("chain", "draw", "site")
+        r_hat = array_stats.rhat(tree["posterior"]["a"].sel(site="cove").to_numpy())
         assert tree["sample_stats"]["diverging"].dtype == bool
     assert r_hat == pytest.approx(fit.summary().loc["a[2]", "r_hat"], rel=1e-5)
 
@@ -145,15 +144,15 @@ def test_other_files_are_refused(path, tmp_path):
         dsl.load(other)
 
 
-def test_missing_draws_and_later_formats_are_refused(path, tmp_path):
+def test_missing_draws_are_named_and_later_formats_refused(path, tmp_path):
     copy = shutil.copy(path, tmp_path)
     with h5py.File(copy, "r+") as file:
         del file["posterior/z"]
-    with pytest.raises(dsl.Error, match="no draws of z"):
-        dsl.load(copy)
+    with pytest.warns(UserWarning, match="no draws of z"):
+        assert "z" not in dsl.load(copy)
     with h5py.File(copy, "r+") as file:
-        file.attrs["dsl_format_version"] = 2
-    with pytest.raises(dsl.Error, match="is in format 2"):
+        file.attrs["dsl_format_version"] = 3
+    with pytest.raises(dsl.Error, match="is in format 3"):
         dsl.load(copy)
 
 

@@ -1,0 +1,182 @@
+"""Find what a name means: `alpha`, `k[4, 1:3]`, `deviance` or `mu["hard"] - mu["easy"]`.
+
+Whatever has to be computed is added to a private copy of the model's graph, in which every cell keeps its
+number. So the same draws serve, and reading a result never changes a graph that others share.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from dsl.backend.analysis.joint import deviance
+from dsl.backend.analysis.roles import Roles
+from dsl.backend.binding.expressions import Evaluator
+from dsl.backend.binding.factors import BoundModel, Factor
+from dsl.backend.binding.rows import Rows, element_name
+from dsl.backend.graph.store import UNDEFINED, Floats, Ids, Shape
+from dsl.backend.sampling.draws import Draws, Source
+from dsl.grammar import ir
+from dsl.grammar.errors import Error, suggestion
+from dsl.grammar.parser import parse_expression
+from dsl.results.expressions import plates_of_value, with_labels_numbered
+from dsl.results.plates import Plate, Plates, own_plates, plates_of
+
+DEVIANCE = "deviance"
+
+
+class UnknownNode(Error, KeyError):
+    """A name or an expression that means nothing in this model."""
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Some elements of a variable, or of an expression's value."""
+
+    name: str  # of the variable, or the expression's text
+    bound: BoundModel  # whose graph has the cells
+    whole: Ids  # the cells of all the elements
+    places: Ids  # the chosen ones' flat positions in the whole, in the shape that was asked for
+    plates: tuple[Plate, ...]  # of the whole
+    stored: Sequence[Source] = ()  # values from a file, which come before those that the model gives
+    is_variable: bool = True
+
+    @property
+    def cells(self) -> Ids:
+        return np.asarray(self.whole.reshape(-1)[self.places])
+
+    @property
+    def fixed_values(self) -> Floats:
+        """NaN where an element varies or is undefined."""
+        return np.asarray(self.bound.graph.value[self.cells])
+
+    def read(self, draws: Draws) -> Floats:
+        """As (chain, draw, ...), given draws of the model's unknowns."""
+        return Draws(self.bound, draws.shape, [*self.stored, *draws.sources])[self.cells]
+
+    def listed(self) -> "Selection":
+        """Those that a table lists. Undefined and fixed ones are left out, unless there are no others."""
+        cells = self.cells.ravel()
+        varying = ~self.bound.graph.known[cells]
+        return replace(self, places=self.places.ravel()[varying if varying.any() else cells != UNDEFINED])
+
+    def all(self) -> "Selection":
+        return replace(self, places=_all_places(self.whole))
+
+    def take(self, rows: slice | Ids | list[int]) -> "Selection":
+        return replace(self, places=self.places.ravel()[rows])
+
+    def element_names(self) -> list[str]:
+        stem = self.name if self.is_variable or not self.whole.ndim else f"({self.name})"
+        return [element_name(stem, index) for index in self._indices()]
+
+    def element_labels(self) -> list[str]:
+        """For `alpha[2]`, where the model reads `alpha[school[i]]`, the second school's name. Else ""."""
+        if not any(plate.labels for plate in self.plates):
+            return [""] * self.places.size
+        return [", ".join(map(Plate.title, self.plates, index)) for index in self._indices()]
+
+    def _indices(self) -> list[list[int]]:
+        if not self.whole.ndim:
+            return [[]] * self.places.size
+        return np.transpose(np.unravel_index(self.places.ravel(), self.whole.shape)).tolist()
+
+
+def variables_of(factors: Sequence[Factor]) -> list[str]:
+    return list(dict.fromkeys(factor.statement.target.name for factor in factors))
+
+
+class Nodes:
+    """A model's nodes by name."""
+
+    def __init__(self, bound: BoundModel, roles: Roles, stored: Sequence[Source] = ()) -> None:
+        self.bound, self.roles, self.stored = bound, roles, stored
+        self.parameters = variables_of(roles.sampled)
+        self.observed = variables_of(roles.observed)
+        self.stored_names: list[str] = []  # the variables that came from a file
+
+    @cached_property
+    def plates(self) -> Plates:
+        return plates_of(self.bound)
+
+    def plates_for(self, name: str, shape: Shape) -> tuple[Plate, ...]:
+        plates = self.plates.get(name, ())
+        return plates if tuple(plate.length for plate in plates) == shape else own_plates(name, shape)
+
+    @cached_property
+    def data(self) -> dict[str, Floats]:
+        """The data that the model mentions. Other columns of a table can have any text for a name."""
+        mentioned = ir.names(*ir.expressions(self.bound.program))
+        return {name: values for name, values in self.bound.data.values.items() if name in mentioned}
+
+    def find(self, key: str) -> Selection:
+        if not isinstance(key, str):
+            raise UnknownNode(f"a node's name is text, not {key!r}")
+        if key in self.bound.variables:
+            return self._whole(key, self.bound, self.bound.variables[key])
+        try:
+            expression = self.parse(key)
+            return self._evaluate(expression, key.strip())
+        except Error as fault:
+            raise UnknownNode(fault.message, fault.span, fault.hint) from None
+
+    def parse(self, key: str) -> ir.Expression:
+        """The expression, with numbers in place of its labels."""
+        expression = with_labels_numbered(parse_expression(key), self.plates)
+        known = {*self.bound.variables, *self.bound.data.values, *self.bound.data.unusable}
+        if self.bound.factors:
+            known.add(DEVIANCE)
+        for name in sorted(ir.names(expression) - known):
+            raise self.refusal(name)
+        return expression
+
+    def refusal(self, name: str) -> Error:
+        return Error(f"the model has no node called {name}", hint=suggestion(name, self.bound.defined))
+
+    def _evaluate(self, expression: ir.Expression, text: str) -> Selection:
+        private = replace(self.bound, graph=self.bound.graph.fork(), variables=dict(self.bound.variables))
+        scope = Evaluator(private.graph, private.data, private.dialect, set(private.defined))
+        scope.variables = private.variables
+        if DEVIANCE in ir.names(expression) and DEVIANCE not in private.variables:
+            scope.variables[DEVIANCE] = deviance(private, self.roles)
+        if isinstance(expression, ir.Variable):
+            # Elements that are picked by number keep their names, and may be undefined.
+            name, whole = expression.name, scope.array(expression)
+            if (places := _places(expression, whole, scope)) is not None:
+                owner = self.bound if name in self.bound.variables else private
+                return replace(self._whole(name, owner, whole), places=places)
+        cells = np.asarray(scope.cells(expression, Rows()).resolved[0])
+        plates = plates_of_value(expression, cells.shape, self.plates) or own_plates(text, cells.shape)
+        return replace(self._whole(text, private, cells), plates=plates, is_variable=False)
+
+    def _whole(self, name: str, bound: BoundModel, cells: Ids) -> Selection:
+        return Selection(
+            name, bound, cells, _all_places(cells), self.plates_for(name, cells.shape), self.stored
+        )
+
+
+def _all_places(whole: Ids) -> Ids:
+    return np.arange(whole.size).reshape(whole.shape)
+
+
+def _places(variable: ir.Variable, whole: Ids, scope: Evaluator) -> Ids | None:
+    """The flat positions that the subscripts pick, or None if one of them is unknown."""
+    places = _all_places(whole)
+    if variable.subscripts in (None, (None,)):
+        return places
+    assert variable.subscripts is not None
+    refusal = Error(
+        f"there is no {variable.span.text}: {variable.name} has size {whole.shape}, and subscripts start at 1"
+    )
+    if len(variable.subscripts) != whole.ndim:
+        raise refusal
+    for axis in reversed(range(whole.ndim)):  # from the last, since a single number drops its axis
+        subscript = scope.subscript(variable.subscripts[axis], Rows(), whole.shape[axis])
+        if subscript.unknown is not None:
+            return None
+        positions = subscript.positions[0]
+        if ((positions < 0) | (positions >= whole.shape[axis])).any():
+            raise refusal
+        places = np.take(places, positions, axis)
+    return np.asarray(places)
