@@ -1,9 +1,10 @@
 """Draws as CODA files and as CSV, for R and for spreadsheets."""
 
 import csv
+import itertools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -13,33 +14,64 @@ from dsl.grammar.errors import Error
 from dsl.grammar.files import FilePath
 from dsl.writing import replacing
 
-Columns = Mapping[str, np.ndarray]
+Columns = Mapping[str, np.ndarray]  # (chain, draw) under names such as `b[1,2]`
+Trace = tuple[Sequence[int], np.ndarray]  # the numbers of some iterations, and (chain, draw) at them
 
 _ROWS_AT_ONCE = 1000
 
 
-def write_coda(columns: Columns, stem_or_folder: FilePath, *, start: int = 1, thin: int = 1) -> list[Path]:
-    """Write `<stem>index.txt` and a `<stem>chain<n>.txt` for each chain, and return them in that order.
+def coda_paths(stem_or_folder: FilePath, chains: int) -> list[Path]:
+    """`<stem>CODAindex.txt` and each `<stem>CODAchain<n>.txt`, which R's `read.openbugs(stem)` looks for.
 
-    `columns` maps names such as `b[1,2]` to arrays (chain, draw). In a folder, which is a path that exists
-    as one or ends in a slash, the stem is `CODA`. Iterations are numbered from `start`, `thin` apart.
+    A folder is a path that exists as one or ends in a slash. A stem that ends in CODA is not given another.
     """
-    chains, draws = _common_shape(columns)
     stem = os.path.expanduser(stem_or_folder)
-    if stem.endswith(("/", os.sep)) or os.path.isdir(stem):
-        stem = os.path.join(stem, "CODA")
-    paths = [Path(f"{stem}index.txt"), *(Path(f"{stem}chain{chain + 1}.txt") for chain in range(chains))]
+    stem = os.path.join(stem, "") if os.path.isdir(stem) else stem.removesuffix("CODA")
+    return [Path(f"{stem}CODAindex.txt"), *(Path(f"{stem}CODAchain{n + 1}.txt") for n in range(chains))]
+
+
+def write_coda(columns: Columns, stem_or_folder: FilePath, *, start: int = 1, thin: int = 1) -> list[Path]:
+    """Write arrays of (chain, draw) at `coda_paths`. Iterations are numbered from `start`, `thin` apart."""
+    chains, draws = _common_shape(columns)
+    index, *chain_paths = coda_paths(stem_or_folder, chains)
     iterations = range(start, start + draws * thin, thin)
+    write_coda_files({name: (iterations, values) for name, values in columns.items()}, index, chain_paths)
+    return [index, *chain_paths]
+
+
+def write_coda_files(traces: Mapping[str, Trace], index: Path, chains: Sequence[Path]) -> None:
+    """Write an index, and a file for each chain. Their names end in `chain1.txt`, `chain2.txt` and so on."""
     with ExitStack() as stack:
-        index, *chain_files = [stack.enter_context(replacing(path)) for path in paths]
-        rows = csv.writer(index, delimiter=" ", lineterminator="\n")
-        for position, (name, values) in enumerate(columns.items()):
-            rows.writerow([name, position * draws + 1, (position + 1) * draws])
+        index_file, *chain_files = [stack.enter_context(replacing(path)) for path in (index, *chains)]
+        written = 0
+        for name, (iterations, values) in traces.items():
+            index_file.write(f"{_as_coda_name(name)}\t{written + 1}\t{written + len(iterations)}\n")
+            written += len(iterations)
             for file, chain in zip(chain_files, values, strict=True):
-                file.writelines(
-                    f"{step} {text}\n" for step, text in zip(iterations, _texts(chain), strict=True)
-                )
-    return paths
+                lines = zip(iterations, r_numbers(chain), strict=True)
+                file.writelines(f"{iteration} {number}\n" for iteration, number in lines)
+    if chains:
+        _remove_later_chains(chains[-1])
+
+
+def _as_coda_name(name: str) -> str:
+    """R splits a line at any space outside quotes, and has no one way to read a quote inside them."""
+    if not re.search(r"""[\s"'#]""", name):
+        return name
+    return '"{}"'.format(" ".join(name.replace('"', "'").split()))
+
+
+def _remove_later_chains(last: Path) -> None:
+    """R reads chains for as long as it finds the next, and would take an earlier run's for this one's."""
+    if not (found := re.fullmatch(r"(.*\D)(\d+)\.txt", last.name)):
+        return
+    for number in itertools.count(int(found[2]) + 1):
+        if not (stale := last.with_name(f"{found[1]}{number}.txt")).is_file():
+            return
+        try:
+            stale.unlink()
+        except OSError as fault:
+            raise Error(f"Cannot remove {stale}, a chain of an earlier run: {fault.strerror}") from None
 
 
 def write_csv(columns: Columns, path: FilePath) -> Path:
@@ -51,7 +83,9 @@ def write_csv(columns: Columns, path: FilePath) -> Path:
         rows.writerow([".chain", ".iteration", *map(_as_text, columns)])
         for chain in range(chains):
             for first in range(0, draws, _ROWS_AT_ONCE):
-                block = [_texts(values[chain][first : first + _ROWS_AT_ONCE]) for values in columns.values()]
+                block = [
+                    r_numbers(values[chain][first : first + _ROWS_AT_ONCE]) for values in columns.values()
+                ]
                 for iteration, row in enumerate(zip(*block, strict=True), first + 1):
                     rows.writerow([chain + 1, iteration, *row])
     return path
@@ -66,7 +100,7 @@ def _common_shape(columns: Columns) -> tuple[int, ...]:
     return shapes.pop()
 
 
-def _texts(values: np.ndarray) -> list[str]:
+def r_numbers(values: np.ndarray) -> list[str]:
     """Numbers in full, spelt as R reads them."""
     special = {"nan": "NA", "inf": "Inf", "-inf": "-Inf"}
     return [

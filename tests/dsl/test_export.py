@@ -20,18 +20,26 @@ def test_coda_layout(tmp_path):
         "CODAchain1.txt",
         "CODAchain2.txt",
     ]
-    assert index.read_text() == "mu 1 2\nb[1,2] 3 4\n"
+    assert index.read_text() == "mu\t1\t2\nb[1,2]\t3\t4\n"
     assert second.read_text() == "101 -2e-30\n106 NA\n101 3\n106 4\n"
-    assert write_coda(COLUMNS, tmp_path / "run_")[0] == tmp_path / "run_index.txt"
+    assert write_coda(COLUMNS, tmp_path / "run_")[0] == tmp_path / "run_CODAindex.txt"
+    assert write_coda(COLUMNS, tmp_path / "CODA")[0] == index
     assert write_coda(COLUMNS, f"{tmp_path}/new/")[0] == tmp_path / "new" / "CODAindex.txt"
+
+
+def test_chains_of_an_earlier_run_are_removed(tmp_path):
+    write_coda({"mu": np.zeros((11, 2))}, tmp_path)
+    other_run = write_coda({"mu": np.zeros((3, 2))}, tmp_path / "other")
+    assert set(write_coda(COLUMNS, tmp_path) + other_run) == set(tmp_path.iterdir())
 
 
 @pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R")
 def test_r_reads_our_coda_files(tmp_path):
-    write_coda(COLUMNS | {"a[New York]": np.ones((2, 2))}, tmp_path, start=101, thin=5)
+    write_coda(COLUMNS | {'a["New York"] - 1': np.ones((2, 2))}, tmp_path, start=101, thin=5)
     script = """if (!requireNamespace("coda")) quit(status = 77)
         x <- coda::read.openbugs(quiet = TRUE)
-        stopifnot(coda::varnames(x) == c("mu", "b[1,2]", "a[New York]"), start(x) == 101, coda::thin(x) == 5)
+        stopifnot(coda::varnames(x) == c("mu", "b[1,2]", "a['New York'] - 1"),
+            start(x) == 101, coda::thin(x) == 5)
         dput(list(mu = rbind(x[[1]][, "mu"], x[[2]][, "mu"]), b = rbind(x[[1]][, 2], x[[2]][, 2])), "out")"""
     status = subprocess.run(["Rscript", "-e", script], cwd=tmp_path).returncode
     if status == 77:
