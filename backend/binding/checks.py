@@ -1,11 +1,15 @@
 """Find the faults that the data alone make certain, and say them in the model's own words."""
 
+import re
+from difflib import SequenceMatcher
+
 import numpy as np
 
 from dsl.backend.binding.factors import BoundModel, Constraint, Factor, holds
 from dsl.backend.binding.faults import Faults
 from dsl.backend.distributions.catalogue import signature
 from dsl.backend.graph.cells import Cells, lift
+from dsl.backend.graph.store import UNDEFINED
 from dsl.grammar import ir
 from dsl.grammar.data import DataFile
 from dsl.grammar.errors import Error
@@ -16,21 +20,76 @@ Definers = ir.Stochastic | ir.Deterministic
 
 
 def check_letter_case(program: ir.Program, data: DataFile) -> None:
-    """Data under a name in the wrong case would leave a node unobserved, and the prior would be sampled."""
-    unused = data.values.keys() - ir.names(*ir.expressions(program))
-    by_case = {name.lower(): name for name in sorted(unused)}
+    """Data headed `Y` or `y (cm)` would leave the node y unobserved, and its prior would be sampled."""
+    unused = sorted(data.names - ir.names(*ir.expressions(program)))
+    near_misses = {spelling.lower(): given for given in unused for spelling in names_meant_by(given)}
     computed = {each.target.name for each in ir.statements(program.data) if isinstance(each, Definers)}
     for statement in ir.statements(program.model):
-        if isinstance(statement, ir.Stochastic):
-            name, subscripts = statement.target.name, statement.target.subscripts
-            if name in data.values or name in computed or not (given := by_case.get(name.lower())):
-                continue
-            if (data.values[given].size > 1) == bool(subscripts):
-                raise Error(
-                    f"{name} has no data, but the data have {given}, which the model never uses",
-                    statement.target.span,
-                    f"Names are case-sensitive. Rename {given} to {name}, or remove it from the data.",
-                )
+        if not isinstance(statement, ir.Stochastic):
+            continue
+        name, subscripts = statement.target.name, statement.target.subscripts
+        given = near_misses.get(name.lower())
+        if name in data.names or name in computed or given not in data.values:
+            continue
+        if (data.values[given].size > 1) == bool(subscripts):
+            rule = "Names are case-sensitive" if given.lower() == name.lower() else "Names must match exactly"
+            raise Error(
+                f"{name} has no data, but the data have {given}, which the model never uses",
+                statement.target.span,
+                f"{rule}. Rename {given} to {name}, or remove it from the data.",
+            )
+
+
+def names_meant_by(heading: str) -> list[str]:
+    """The names in a model that a heading such as `reaction time (ms)` may stand for."""
+    words = re.findall(r"[\w.]+", re.sub(r"[(\[].*", "", heading))
+    return [joint.join(words) for joint in ("", ".", "_")]
+
+
+def require_observations(model: BoundModel) -> None:
+    """Refuse data that leave every node unobserved: the prior would pass for the posterior.
+
+    Sizes and covariates that the model uses, or a node that is given as NA, ask for the prior on purpose.
+    """
+    stochastic = [factor.statement.target for factor in model.factors]
+    if (
+        any(factor.observed for factor in model.factors)
+        or {node.name for node in stochastic} & model.data.names
+    ):
+        return
+    unused = sorted(model.supplied.names - ir.names(*ir.expressions(model.program)))
+    if not unused or not stochastic:
+        return
+    read = ir.names(
+        *(part for relation, _ in ir.relations(model.program.model) for part in ir.inputs(relation))
+    )
+    outcomes = {node.name: node for node in stochastic if node.name not in read} or {
+        stochastic[0].name: stochastic[0]
+    }
+    pairs = [(given, name) for given in unused for name in outcomes]
+    given, name = max(pairs, key=lambda pair: SequenceMatcher(None, *map(str.lower, pair)).ratio())
+    listed = ", ".join(unused[:SHOWN_VALUES]) + " and others" * (len(unused) > SHOWN_VALUES)
+    raise Error(
+        f"no node is observed, so this would sample the prior: the model never uses {listed} "
+        f"from {model.supplied.name}",
+        outcomes[name].span,
+        f"If {given} holds the observations of {name}, give both the same name. "
+        "To sample the prior, leave out the data that the model does not use.",
+    )
+
+
+def misses_part_of_the_data(model: BoundModel) -> bool:
+    """Whether its loops skip some observations, and the same reading leaves holes in an array of unknowns.
+
+    That is what JAGS makes of WinBUGS's `for (i in 1:n + extra)`, and nobody writes a model so.
+    """
+    defined: dict[str, np.ndarray] = {}
+    for factor in model.factors:
+        name = factor.statement.target.name
+        defined.setdefault(name, np.zeros(model.variables[name].size, bool))[factor.elements] = True
+    has_value = {name: model.variables[name].ravel() != UNDEFINED for name in defined}
+    skips_data = any((has_value[name] & ~defined[name]).any() for name in defined.keys() & model.data.values)
+    return skips_data and any(not has_value[name].all() for name in defined.keys() - model.data.values.keys())
 
 
 def check_fixed_values(model: BoundModel, faults: Faults) -> None:

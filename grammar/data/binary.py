@@ -6,16 +6,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
-from typing import Any
 
 import numpy as np
 
 from dsl.grammar import limits
 from dsl.grammar.data.categories import Unusable
 from dsl.grammar.data.datafile import DataFile
-from dsl.grammar.data.frames import is_pandas
 from dsl.grammar.data.matlab import read_matlab
-from dsl.grammar.data.objects import Named, from_entries, from_workspace
+from dsl.grammar.data.objects import from_entries
+from dsl.grammar.data.r_files import read_r
 from dsl.grammar.data.workbooks import read_xls, read_xlsx
 from dsl.grammar.errors import Error
 from dsl.grammar.files import read_within_limit
@@ -83,52 +82,6 @@ def _npz_array(arrays: Mapping[str, np.ndarray], key: str) -> np.ndarray | Unusa
         return Unusable("holds pickled objects, which are never loaded: save it as floats, with NaN for NA")
 
 
-def _read_r(content: bytes, name: str) -> DataFile:
-    import rdata
-
-    def expand(constructor: Callable[[Any], Any], state: Any) -> Any:
-        limits.ELEMENTS.check(state.value[0], f"A range in {name}")
-        return constructor(state)
-
-    constructors = dict(rdata.parser.DEFAULT_ALTREP_MAP)
-    for kind in (b"compact_intseq", b"compact_realseq"):  # R saves 1:n as three numbers, whatever n is
-        constructors[kind] = partial(expand, constructors[kind])
-    parsed = rdata.parser.parse_data(content, altrep_constructor_dict=constructors)
-    # bit64 keeps the bits of its integers in doubles, and writes NA as the smallest.
-    classes: dict[str | bytes, Any] = {
-        "integer64": lambda bits, _: np.ma.masked_equal(bits.view(np.int64), -(2**63))
-    }
-    converter = rdata.conversion.SimpleConverter(
-        {**rdata.conversion.DEFAULT_CLASS_MAP, **classes}, default_encoding=parsed.extra.encoding or "utf-8"
-    )
-    if not content.startswith(b"RD"):
-        saved = _from_r(converter.convert(parsed))
-        if not isinstance(saved, Named):
-            raise Error(
-                f"The value in {name} has no name", hint="Save a named list: saveRDS(list(y = y), file)."
-            )
-        return from_workspace([("", saved)], name)
-    variables, link = [], parsed.object
-    while link.tag is not None:  # one at a time, since a workspace also holds functions and fitted models
-        try:
-            value = _from_r(converter.convert(link.value[0]))
-        except (AssertionError, NotImplementedError, TypeError, ValueError):
-            value = Unusable("is not a vector, an array or a data frame")
-        variables.append((str(converter.convert(link.tag)), value))
-        link = link.value[1]
-    return from_workspace(variables, name)
-
-
-def _from_r(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return Named([(str(key), _from_r(part)) for key, part in value.items()])
-    if is_pandas(value) and value.ndim == 2:
-        return Named([(str(key), column) for key, column in value.items()], is_table=True)
-    if value is None:
-        return Unusable("is NULL")
-    return value.reshape(()) if isinstance(value, np.ndarray) and value.shape == (1,) else value
-
-
 def _refuse(kind: str, hint: str, content: bytes, name: str) -> DataFile:
     raise Error(f"{name} is {kind}, which cannot be read as data", hint=hint)
 
@@ -136,7 +89,7 @@ def _refuse(kind: str, hint: str, content: bytes, name: str) -> DataFile:
 _FORMATS: list[tuple[bytes | tuple[bytes, ...], str, Callable[[bytes, str], DataFile]]] = [
     (b"PK\3\4", "an .xlsx or .npz file", _read_zip),
     (b"\xd0\xcf\x11\xe0", "an .xls file", read_xls),
-    ((b"RDX2\n", b"RDX3\n", b"RDA2\n", b"RDA3\n", b"X\n\0\0\0"), "an R file", _read_r),
+    ((b"RDX2\n", b"RDX3\n", b"RDA2\n", b"RDA3\n", b"X\n\0\0\0"), "an R file", read_r),
     (b"MATLAB 5.0", "a MATLAB file", read_matlab),
     (b"MATLAB 7.3", "", partial(_refuse, "a MATLAB 7.3 file", "Save it with save(file, '-v7').")),
     (b"\x93NUMPY", "", partial(_refuse, "one array with no name", "Save it with numpy.savez(file, y=y).")),

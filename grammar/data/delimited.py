@@ -9,7 +9,8 @@ from itertools import islice
 
 from dsl.grammar.data.cells import is_value
 from dsl.grammar.data.datafile import DataFile
-from dsl.grammar.data.tables import TOP_ROWS, Grid, Row, read_table
+from dsl.grammar.data.grid import Grid, Row
+from dsl.grammar.data.tables import TOP_ROWS, read_table
 from dsl.grammar.errors import Error, Source
 
 DELIMITERS = "\t;|, "  # a tie goes to the first: the later ones also occur inside cells
@@ -28,13 +29,17 @@ def _rows(source: Source, delimiter: str) -> Iterator[Row]:
     lines = (line.strip(" \n") + "\n" for line in io.StringIO(source.text + "\n\n"))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     number, last = 1, source.text.count("\n") + 2
+    empty_rows, has_empty_cells = 0, False
     try:
         for cells in reader:
             if cells and reader.line_num == last:  # the empty line that we added
                 raise csv.Error("a quoted cell never ends")
-            row = Row(number, list(map(str.strip, cells)))
+            row = Row(number, list(map(str.strip, cells)), empty_rows, has_empty_cells)
             if any(row.cells) or cells == [""]:  # pandas writes a lone missing value as ""
                 yield row
+                empty_rows, has_empty_cells = 0, False
+            else:
+                empty_rows, has_empty_cells = empty_rows + 1, has_empty_cells or len(cells) > 1
             number = reader.line_num + 1
     except csv.Error as fault:
         grid = Grid(source.name, [], delimiter, source)

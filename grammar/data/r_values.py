@@ -31,6 +31,8 @@ class Evaluator:
         self.in_r = False  # whether the statement holds something that WinBUGS could not read
         self.in_list = False
         self.generated = 0.0
+        # R's dput writes a list of vectors just as WinBUGS does, so only an array tells the two apart.
+        self.shows_winbugs = False
 
     def statement(self, parser: Parser) -> tuple[str | None, Any]:
         """Read one `list(...)` or `name <- value`."""
@@ -125,6 +127,7 @@ class Evaluator:
         by_rows, by_columns = (_fill(flat, shape, name, span, by_rows=order) for order in (True, False))
         if not tagged or not self.in_list:
             return by_columns
+        self.shows_winbugs = not self.in_r
         if not self.in_r or self.dialect == "winbugs":
             return by_rows
         if self.dialect == "jags" or np.array_equal(by_rows, by_columns, equal_nan=True):

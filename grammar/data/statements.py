@@ -22,6 +22,7 @@ _START = re.compile(
 _NUMBERS = r"[-+.]*+[0-9](?:[^\w\n#]|[0-9eE]|NA)*+(?:#|$)"
 _CODE = rf"[,)]|{NAME} *+=|[^#\n]*?(?:<-|~|=[ \t]*+\w*+\(|\[ *+[],])"
 _NOT_PROSE = re.compile(rf"^[ \t]*+(?:{_NUMBERS}|{_CODE})", re.MULTILINE)
+_R2WINBUGS = re.compile(r"=(?:c\()?[ -]*[0-9]\.[0-9]{5}E[-+][0-9]")  # how that package writes every number
 _ONLY_COMMENTS = re.compile(BLANK)
 
 
@@ -56,17 +57,17 @@ def read_statements(source: Source, dialect: Dialect | None) -> DataFile:
                 hint = "Keep the data, and each chain's starting values, in files of their own."
                 raise Error("a file can hold one list(...), but this one has more beside it", span, hint)
             else:
-                parts.append(_from_list(value, span, evaluator.in_r))
+                parts.append(
+                    _from_list(value, span, evaluator.shows_winbugs or bool(_R2WINBUGS.search(span.text)))
+                )
                 has_list = True
     return merge([*parts, from_workspace(variables, source.name, "jags")] if variables else parts)
 
 
-def _from_list(value: Any, span: Span, in_r: bool) -> DataFile:
+def _from_list(value: Any, span: Span, shows_winbugs: bool) -> DataFile:
     if not isinstance(value, Named):
         raise Error("every value needs a name", span, "Write list(N = 3, y = c(1, 2, 3)).")
-    if in_r or value.is_table:
-        return from_workspace([("", value)], span.source.name)
-    return from_entries(value.entries, span.source.name, "winbugs")
+    return from_entries(value.entries, span.source.name, "winbugs" if shows_winbugs else None)
 
 
 def _is_footnote(source: Source, start: int) -> bool:

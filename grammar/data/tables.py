@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,54 +10,23 @@ from dsl.grammar import limits
 from dsl.grammar.data.categories import Text, Unusable
 from dsl.grammar.data.cells import Cell, is_value, read_columns
 from dsl.grammar.data.datafile import DataFile
+from dsl.grammar.data.grid import Grid, Row
 from dsl.grammar.data.objects import from_entries
 from dsl.grammar.data.r_syntax import NAME
 from dsl.grammar.data.rectangular import COLUMN, gather_columns
-from dsl.grammar.errors import Error, Source, Span
+from dsl.grammar.data.table_rows import observations
 
 TOP_ROWS = 100  # the header is looked for among these
 
 _HEADING = re.compile(rf"{COLUMN.pattern}|{NAME}")
 _ALSO_NAMES = {"na", "Na", "inf"}  # arms of a trial, sodium, infections
-_SUMMARY = re.compile(r"(?:grand |sub)?(?:totals?|sum|summe|gesamt|mean|average)(?:\W.*)?", re.IGNORECASE)
-
-
-@dataclass(slots=True)
-class Row:
-    number: int  # from 1, counting empty rows
-    cells: list[Cell]
-
-    @property
-    def filled(self) -> list[Cell]:
-        return [cell for cell in self.cells if cell != ""]
-
-
-@dataclass(frozen=True)
-class Grid:
-    """The rows that are not empty, with their cells stripped."""
-
-    name: str
-    rows: list[Row]
-    delimiter: str = ""  # a worksheet has neither a delimiter nor a source
-    source: Source | None = None
-
-    def place(self, row: Row) -> str:
-        return f"{'line' if self.source else 'row'} {row.number}"
-
-    def fault(self, row: Row, message: str, hint: str = "") -> Error:
-        if self.source is None:
-            return Error(f"{self.name}, {self.place(row)}: {message}", hint=hint)
-        lines = self.source.text.split("\n", row.number)[: row.number]
-        start = sum(len(line) + 1 for line in lines[:-1])
-        return Error(message, Span(self.source, start, start + len(lines[-1])), hint)
 
 
 def read_table(grid: Grid) -> DataFile:
     top = _find_header(grid)
     header = grid.rows[top]
-    body = [row for row in grid.rows[top + 1 :] if row.cells != header.cells and not _is_comment(row)]
+    body = observations(grid, header, grid.rows[top + 1 :])
     headings = [_heading(cell) for cell in header.cells]
-    body = _without_notes(body, headings)
     if not body:
         raise grid.fault(
             header, "no data were found", "A table needs a row of names, and rows of values below it."
@@ -68,7 +36,7 @@ def read_table(grid: Grid) -> DataFile:
     _check_rows(grid, header, body, headings)
     limits.ELEMENTS.check(len(body) * len(headings), grid.name)
     named = [position for position, heading in enumerate(headings) if heading]
-    cells = [[row.cells[position] if position < len(row.cells) else "" for row in body] for position in named]
+    cells = [[row.cell(position) for row in body] for position in named]
     columns = read_columns(cells, lambda row: grid.place(body[row]), may_use_comma=grid.delimiter == ";")
     return from_entries(_entries([headings[position] for position in named], columns).items(), grid.name)
 
@@ -86,7 +54,7 @@ def _find_header(grid: Grid) -> int:
         if not with_values:
             return (text,)
         names = sum(bool(_HEADING.fullmatch(_heading(cell))) for cell in filled)
-        has_gap_below = position + 1 < len(rows) and rows[position + 1].number > rows[position].number + 1
+        has_gap_below = position + 1 < len(rows) and rows[position + 1].empty_above > 0
         return text, -values[position], names, not has_gap_below
 
     top = max(range(with_values[-1] + 1 if with_values else len(rows)), key=score)
@@ -94,31 +62,16 @@ def _find_header(grid: Grid) -> int:
         if 2 * values[position] + (position == top) > len(row.filled):
             hint = "Put a row above it that names each column as the model does."
             raise grid.fault(row, "this row holds values, but there is no header above it", hint)
+    for position in range(1, top):
+        as_wide = min(len(rows[position - 1].filled), len(rows[position].filled)) >= len(rows[top].filled)
+        if values[position] and as_wide and not any(row.empty_above for row in rows[position : top + 1]):
+            message = "this row may be the header, or a row of a table that starts further up"
+            raise grid.fault(rows[top], message, "Remove any titles, and head each column with a plain name.")
     return top
 
 
 def _heading(cell: Cell) -> str:
     return str(cell).removeprefix("# ")  # as `numpy.savetxt` writes it
-
-
-def _is_comment(row: Row) -> bool:
-    return isinstance(first := row.cells[0], str) and first.startswith("# ")
-
-
-def _without_notes(body: list[Row], headings: list[str]) -> list[Row]:
-    """Drop what follows the table: rows with one cell of text, if they are prose or stand after a gap."""
-    end = len(body)
-    for position in range(len(body) - 1, 0, -1):
-        row = body[position]
-        text, *others = row.filled or [""]
-        if others or is_value(text):
-            break
-        is_prose = text == "END" or (len(headings) > 1 and len(str(text).split()) > 2)
-        if is_prose or (
-            row.number > body[position - 1].number + 1 and (len(headings) > 1 or " " in str(text))
-        ):
-            end = position
-    return body[:end]
 
 
 def _has_row_names(grid: Grid, body: list[Row], width: int) -> bool:
@@ -135,7 +88,7 @@ def _check_rows(grid: Grid, header: Row, body: list[Row], headings: list[str]) -
         raise grid.fault(header, "this header names no columns")
     width = named[-1] + 1
     unnamed = [position for position in range(named[0], width) if not headings[position]]
-    for above, row in zip([body[0], *body], body, strict=False):
+    for row in body:
         if grid.source and (len(row.cells) < width or any(row.cells[len(headings) :])):
             raise grid.fault(
                 row,
@@ -143,16 +96,11 @@ def _check_rows(grid: Grid, header: Row, body: list[Row], headings: list[str]) -
                 "Give each row one cell for each column, with NA for a missing value. "
                 "A cell that holds the separator needs double quotes.",
             )
-        strays = row.cells[width:] + [
-            row.cells[position] for position in unnamed if position < len(row.cells)
-        ]
+        strays = row.cells[width:] + [row.cell(position) for position in unnamed]
         if strays and any(cell != "" and is_value(cell) for cell in strays):
             raise grid.fault(
                 row, "this row has a value in a column with no name", "Name the column or remove it."
             )
-        if len(named) == 1 and row.number > above.number + 1:
-            hint = "Write NA in it, or remove it."
-            raise grid.fault(row, "the empty row above this one may be a missing value, or only a gap", hint)
     if len(body) > 1 and not any(map(is_value, body[0].filled)):
         pairs = zip(body[0].cells, body[1].cells, strict=False)
         if any(
@@ -161,11 +109,6 @@ def _check_rows(grid: Grid, header: Row, body: list[Row], headings: list[str]) -
             raise grid.fault(
                 body[0], "this row holds text where numbers are due", "If it gives units, remove it."
             )
-    label = str((body[-1].filled or [""])[0])
-    if _SUMMARY.fullmatch(label) and not any(label in row.cells for row in body[:-1]):
-        raise grid.fault(
-            body[-1], "this row looks like a total, not an observation", "Remove it or rename it."
-        )
 
 
 def _entries(headings: list[str], columns: list[Any]) -> dict[str, Any]:

@@ -7,8 +7,9 @@ from typing import Any
 from dsl.grammar import limits
 from dsl.grammar.data.cells import Cell, is_value
 from dsl.grammar.data.datafile import DataFile, merge
+from dsl.grammar.data.grid import Grid, Row
 from dsl.grammar.data.numbers import plain
-from dsl.grammar.data.tables import TOP_ROWS, Grid, Row, read_table
+from dsl.grammar.data.tables import TOP_ROWS, read_table
 from dsl.grammar.errors import Error
 
 Sheets = Iterable[tuple[str, Iterable[Sequence[Any]]]]
@@ -54,11 +55,13 @@ def _read_sheets(sheets: Sheets, name: str) -> DataFile:
     grids = []
     elements = 0
     for title, lines in sheets:
-        rows = []
+        rows: list[Row] = []
         for number, line in enumerate(lines, 1):
             elements += len(line) + 1
             limits.ELEMENTS.check(elements, name)
-            if (row := Row(number, list(map(_cell, line)))).filled:
+            empty_above = number - 1 - (rows[-1].number if rows else 0)
+            row = Row(number, list(map(_cell, line)), empty_above, follows_empty_cells=empty_above > 0)
+            if row.filled:
                 rows.append(row)
         if any(is_value(cell) for row in rows[:TOP_ROWS] for cell in row.filled):
             grids.append(Grid(f"{name} (sheet {title})", rows))

@@ -165,6 +165,24 @@ def test_every_way_that_r_saves_data(tmp_path):
         load(tmp_path / "bare")
 
 
+ORDINARY_OBJECTS = """
+d <- data.frame(y = c(1, 2, 4), lag = 3:1); d$z <- scale(d$y, 2, 2)
+down <- 10:-2; counts <- table(c(1, 1, 2), c("a", "b", "b")); series <- ts(matrix(1:6, 3), frequency = 0.1)
+means <- tapply(1:4, c("a", "a", "b", "b"), mean); pairs <- matrix(c("a", "b", "c", NA), 2)
+fit <- lm(y ~ lag, d); sorted <- sort(c(3, 1, 2)); ids <- as.character(3:1)
+save(list = ls(), file = "all")
+"""
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R")
+def test_ordinary_objects_of_r(tmp_path):
+    subprocess.run(["Rscript", "-"], input=ORDINARY_OBJECTS, text=True, cwd=tmp_path, check=True)
+    expected = {"y": [1, 2, 4], "lag": [3, 2, 1], "z": [[-0.5], [0], [1]], "down": list(range(10, -3, -1))}
+    expected |= {"counts": [[1, 1], [0, 1]], "series": [[1, 4], [2, 5], [3, 6]], "means": [1.5, 3.5]}
+    expected |= {"pairs": [[1, 3], [2, nan]], "sorted": [1, 2, 3], "ids": [3, 2, 1]}
+    assert_equal(load(tmp_path / "all").values, expected)
+
+
 def test_a_missing_library_is_named(monkeypatch):
     content = xlsx(SHEET)
     monkeypatch.setitem(sys.modules, "openpyxl", None)

@@ -32,6 +32,11 @@ from dsl.grammar.errors import Error
         (np.asfortranarray([[1, 2], [3, 4]]), [[1, 2], [3, 4]]),
         (np.ma.masked_equal([1, -9], -9), [1, nan]),
         ([np.ma.masked_equal([1, -9], -9), np.array([3])], [[1, nan], [3, nan]]),
+        ([1, -(2**31)], [1, nan]),
+        (np.array([[1, -(2**31)]], np.int32), [[1, nan]]),
+        (pd.Series([1, -(2**31)], dtype="int32"), [1, nan]),
+        (-(2.0**31), -(2.0**31)),
+        (["T", "F", None], [1, 0, nan]),
         ([1, np.ma.masked], [1, nan]),
         (np.array([1, None]), [1, nan]),
         (["1.5", "NA", "-Inf"], [1.5, nan, -np.inf]),
@@ -92,6 +97,24 @@ def test_categories_become_indices_from_one():
     assert_array_equal(data.values["site"], [2, 1, nan])
     assert data.labels == {"dose": ("low", "mid", "high"), "site": ("s2", "S10")}
     assert load({"dose": dose}).labels == {"dose": ("low", "mid", "high")}
+
+
+@pytest.mark.parametrize(
+    ("library", "maker"), [("polars", "DataFrame"), ("polars", "LazyFrame"), ("pyarrow", "table")]
+)
+def test_frames_of_other_libraries(library, maker):
+    columns = {"g": ["b", None, "a"], "k": [1, None, 3], "ok": [True, False, None], "y": [0.5, nan, None]}
+    data = load(getattr(pytest.importorskip(library), maker)(columns))
+    expected = {"g": [2, nan, 1], "k": [1, nan, 3], "ok": [1, 0, nan], "y": [0.5, nan, nan]}
+    np.testing.assert_equal(data.values, expected)
+    assert data.labels == {"g": ("a", "b")}
+
+
+def test_columns_of_other_libraries():
+    polars = pytest.importorskip("polars")
+    dose = polars.Series(["high", "low"], dtype=polars.Enum(["low", "high"]))
+    data = load({"dose": dose, "X": polars.DataFrame({"a": [1, 2], "b": [3, None]})})
+    np.testing.assert_equal(data.values, {"dose": [2, 1], "X": [[1, 3], [2, nan]]})
 
 
 def test_sources_are_merged(tmp_path):

@@ -78,6 +78,33 @@ def test_a_doubtful_column_is_set_aside_with_its_reason(text, reason):
     assert reason in data.unusable["y"]
 
 
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("low,1\naverage,2\nhigh,4", [1, 2, 4]),
+        ("low,1\naverage,2\nlow,3\naverage,4", [1, 2, 3, 4]),
+        ("CA,1\nNY,2\nSD,9", [1, 2, 9]),
+        ("min,1\nmax,2", [1, 2]),
+        ("F,1\nF,3\nM,2", [1, 3, 2]),
+        ("a,1\n,\nb,2", [1, 2]),
+        ("salt lake city,1\nyork,2\nsalt lake city,", [1, 2, nan]),
+        ("a,1\nb,2\nnew york,", [1, 2, nan]),
+        ("a,1\nb,2\nSource: the lab,", [1, 2]),
+        ("a,1\nb,2\n,\nall rats were weighed on Mondays,", [1, 2]),
+        ("1,1\n2,2\n3,", [1, 2, nan]),
+        ("1,1\n2,2\n,7", [1, 2, 7]),
+    ],
+)
+def test_observations_that_resemble_other_rows_are_kept(rows, expected):
+    assert_equal(parse_data(f"g,y\n{rows}", "file").values["y"], expected)
+
+
+@pytest.mark.parametrize("words", ["T F", "t f", "WAHR FALSCH", "VRAI FAUX", "Verdadero Falso"])
+def test_true_and_false_are_one_and_zero(words):
+    true, false = words.split()
+    assert_equal(parse_data(f"x;y\n{true};1\n{false};2\n;7", "file").values["x"], [1, 0, nan])
+
+
 def test_words_flags_and_matrices():
     data = parse_data('g;ok;Y[,2];Y[,1]\n"caf\u00e9; b";TRUE;2;1\nNone;false;4;3', "file")
     assert_equal(data.values, {"g": [1, 2], "ok": [1, 0], "Y": [[1, 2], [3, 4]]})
@@ -106,6 +133,22 @@ def test_two_spellings_of_an_accent_are_one_category():
         ("x,,y\n1,2,3", "line 2.*column with no name"),
         ("y\n1\n\n2", "line 4.*may be a missing value"),
         ("id,y\na,1\nb,2\nTotal,3", "line 4.*total"),
+        ("id,y\n1,500\n2,520\n3,540\n,\nMean,520\nSD,20", "line 6.*summary"),
+        ("id,y\n1,500\n2,520\n3,540\nSD,20\nN,3", "line 5.*summary"),
+        ("id,y\na,500\nb,520\nc,540\nM,520\nSD,20", "line 5.*summary"),
+        ("id,y\na,500\nb,520\nc,540\nMean,520\nSpread,20", "line 5.*summary"),
+        ("id,y\n1,500\n2,520\n3,540\n,\n,1560", "line 6.*summary"),
+        ("id;y\n1;0,5\n2;0,7\n;1,2", "line 4.*summary"),
+        ("id,y\n1,500\n2,520\nKeskiarvo,510", "line 4.*summary"),
+        ("x,y\n1,5\n4,6\n2,8\n\n7,19", "line 6.*summary"),
+        ("id,y\na,1\nb,2\nSubtotal,3\nc,4\nd,5\nSubtotal,9\ne,1", "line 4.*summary"),
+        ("g,y\nboston,1\nnew york,2\nsalt lake city,", "line 4.*may be a note"),
+        ("g,y\nboston,1\nyork,2\n\nleeds,", "line 5.*may be a note"),
+        ("y,x\n1.0,2.0\n,\n3.0,4.0", "line 4.*may be a missing value"),
+        ("y,x\n,\n1.0,2.0\n3.0,4.0", "line 3.*may be a missing value"),
+        ("y\n\n1\n2", "line 3.*may be a missing value"),
+        ("g,y\na,1\n# 2,3", "line 3.*may be a comment"),
+        ("g,y (cm)\na,1\nb,dead\nc,2", "line 3.*may be the header"),
         ("x,y\n(cm),(kg)\n1,2", "line 2.*text where numbers"),
         ('y,note\n1,"open\n2,b\n3,c\n', "(?s)line 2.*quote"),
         ('y,note\n1,a\n2,"open\n3,c\n', "(?s)line 3.*quote"),

@@ -44,6 +44,11 @@ def test_one_matrix_in_every_format(text, dialect):
     assert data.dialect == dialect
 
 
+def test_a_list_that_r_and_winbugs_both_write_is_no_evidence_of_the_dialect():
+    assert parse_data("list(N = 2, x = c(1, 2.5))", "file").dialect is None
+    assert parse_data("list(N=2.00000E+00, x=c(1.00000E+00, 2.50000E+00))", "file").dialect == "winbugs"
+
+
 def test_three_dimensions():
     values = ", ".join(map(str, range(24)))
     winbugs = parse_data(f"list(A = structure(.Data = c({values}), .Dim = c(2, 3, 4)))", "file").values["A"]
