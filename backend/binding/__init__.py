@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dsl.backend.binding.binder import Binder
-from dsl.backend.binding.checks import check_fixed_values, check_letter_case
+from dsl.backend.binding.checks import check_fixed_values, check_letter_case, misses_part_of_the_data
 from dsl.backend.binding.cycles import resolve_cycles
 from dsl.backend.binding.factors import BoundModel, Factor, Interval
 from dsl.backend.binding.faults import Faults
@@ -34,6 +34,7 @@ def bind(program: ir.Program, data: DataFile, dialect: ir.Dialect | None = None,
             models.append(_bind(program, data, each, seed))
         except Error as fault:
             faults.append(fault)
+    models = [model for model in models if not misses_part_of_the_data(model)] or models
     if len(models) == 2 and not _same_structure(*models):
         span, as_winbugs, as_jags = difference
         raise Error(

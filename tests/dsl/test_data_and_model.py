@@ -17,7 +17,9 @@ def test_a_heading_that_nearly_names_a_node_is_refused(heading):
 
 
 def test_data_that_leave_nothing_observed_are_not_sampled():
-    with pytest.raises(dsl.Error, match="(?s)line 2: no node is observed.*If ys holds the observations of y"):
+    with pytest.raises(
+        dsl.Error, match=r"(?s)line 2: no node is observed.*If ys holds the observations of y"
+    ):
         dsl.sample(MEAN, {"ys": [1, 2, 3], "id": [1, 2, 3]})
 
 
