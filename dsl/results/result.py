@@ -11,8 +11,8 @@ import numpy as np
 from dsl.backend.analysis.roles import Roles
 from dsl.backend.graph.store import Floats
 from dsl.backend.sampling.draws import Draws
+from dsl.export import write_coda, write_csv
 from dsl.grammar.files import FilePath
-from dsl.results.export import write_coda, write_csv
 from dsl.results.nodes import DEVIANCE, Nodes, Selection, UnknownNode, variables_of
 from dsl.results.record import Record
 

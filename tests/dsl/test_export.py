@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from dsl.export import write_coda, write_csv
 from dsl.grammar.data import load
 from dsl.grammar.errors import Error
-from dsl.results.export import write_coda, write_csv
 
 COLUMNS = {"mu": np.array([[0.1, 1 / 3], [-2e-30, np.nan]]), "b[1,2]": np.array([[1, 2], [3, 4]])}
 
