@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+from dsl.backend.distributions.conjugacy import ConjugateLikelihood, ConjugatePrior, Gaussian
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.store import Shape
 
@@ -63,3 +64,7 @@ class Distribution:
     embed: Callable[..., Embedding] | None = None
     # (p, *parameters) -> the least x whose cdf reaches p
     quantile: Callable[..., Cells] | None = None
+    # What lets it, or its first parameter, be integrated out exactly
+    conjugate_prior: ConjugatePrior | None = None
+    conjugate_likelihood: ConjugateLikelihood | None = None
+    gaussian: Gaussian | None = None

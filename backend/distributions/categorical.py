@@ -6,6 +6,7 @@ import numpy as np
 
 from dsl.backend.distributions.base import Condition
 from dsl.backend.distributions.counts import binomial_draw
+from dsl.backend.distributions.conjugacy import ConjugateLikelihood, Quantity, no_rest
 from dsl.backend.distributions.family import TRIALS, WEIGHTS, Domain, family, unit, whole
 from dsl.backend.graph import ops
 from dsl.backend.graph.cells import Cells, apply, distinct_rows
@@ -74,12 +75,17 @@ CATEGORICAL = family(
     conditions=lambda x, p: some_weight(p) + whole(x),
     discrete=True,
     tails=_categorical_tails,
+    conjugate_likelihood=ConjugateLikelihood(Quantity.SHARES, lambda x: (x.lift(1), x[:, None] - 1), no_rest),
 )
+
+
+def _log_orderings(x: Cells, n: Cells) -> Cells:
+    return log_gamma(n + 1) - log_gamma(x + 1).sum()
 
 
 def _multinomial_density(x: Cells, p: Cells, n: Cells) -> Cells:
     p = _weights(p)
-    return x.times(log(p)).sum() - n.times(log(p.sum())) + (log_gamma(n + 1) - log_gamma(x + 1).sum())
+    return x.times(log(p)).sum() - n.times(log(p.sum())) + _log_orderings(x, n)
 
 
 def _sums_to(x: Cells, n: Cells, text: str) -> list[Condition]:
@@ -103,6 +109,9 @@ MULTINOMIAL = family(
     support=lambda p, n: (0.0, n[:, None]),
     conditions=lambda x, p, n: some_weight(p) + _sums_to(x, n, "counts that sum to its number of trials"),
     discrete=True,
+    conjugate_likelihood=ConjugateLikelihood(
+        Quantity.SHARES, lambda x, n: (x, np.arange(x.shape[-1])), _log_orderings
+    ),
     event=lambda p, n: p,
     event_rank=1,
 )

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dsl.backend.distributions.conjugacy import ConjugateLikelihood, Quantity, no_rest, two_tallies
 from dsl.backend.distributions.family import (
     PROBABILITY,
     ROUNDING,
@@ -51,6 +52,7 @@ BERNOULLI = family(
     conditions=whole,
     discrete=True,
     tails=lambda xp, x, p: binomial_tails(xp, x, p, 1.0),
+    conjugate_likelihood=ConjugateLikelihood(Quantity.CHANCE, lambda x: two_tallies(x, 1 - x), no_rest),
 )
 
 BINOMIAL = family(
@@ -61,6 +63,9 @@ BINOMIAL = family(
     support=lambda p, n: (0.0, n),
     discrete=True,
     tails=binomial_tails,
+    conjugate_likelihood=ConjugateLikelihood(
+        Quantity.CHANCE, lambda x, n: two_tallies(x, n - x), lambda x, n: log_choose(n, x)
+    ),
 )
 
 
@@ -85,6 +90,9 @@ POISSON = family(
     support=from_zero,
     discrete=True,
     tails=poisson_tails,
+    conjugate_likelihood=ConjugateLikelihood(
+        Quantity.RATE, lambda x: two_tallies(x, 1), lambda x: -log_gamma(x + 1)
+    ),
 )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from dsl.backend.distributions.base import Condition, Embedding, Fresh
+from dsl.backend.distributions.conjugacy import ConjugatePrior, Quantity
 from dsl.backend.distributions.family import Domain, family, unit
 from dsl.backend.distributions.matrices import running_sum
 from dsl.backend.distributions.positive import log_gamma_draw
@@ -73,6 +74,7 @@ DIRICHLET = family(
     event=lambda a: a,
     event_rank=1,
     embed=_embed,
+    conjugate_prior=ConjugatePrior(Quantity.SHARES, lambda a: a),
 )
 
 TABLE = [DIRICHLET]

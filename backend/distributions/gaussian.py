@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from dsl.backend.distributions import matrices
+from dsl.backend.distributions.conjugacy import Gaussian
 from dsl.backend.distributions.family import DEGREES, MATRIX, VECTOR, family
 from dsl.backend.distributions.matrices import diagonal, logdet, positive_definite, quadratic
 from dsl.backend.distributions.real import student_kernel
@@ -89,6 +90,7 @@ NORMAL = family(
     event_rank=1,
     standard=lambda mu, precision: (mu, diagonal(precision)),
     standard_given_later=_given_later,
+    gaussian=Gaussian(),
 )
 
 NORMAL_BY_COVARIANCE = family(
@@ -101,6 +103,7 @@ NORMAL_BY_COVARIANCE = family(
     event_rank=1,
     standard=lambda mu, covariance: (mu, 1 / diagonal(covariance)),
     standard_given_later=lambda x, j, mu, covariance: _given_later(x, j, mu, matrices.inverse(covariance)),
+    gaussian=Gaussian(matrices.inverse),
 )
 
 STUDENT = family(

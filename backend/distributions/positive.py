@@ -6,6 +6,15 @@ from typing import Any
 import numpy as np
 
 from dsl.backend.distributions.base import Condition
+from dsl.backend.distributions.conjugacy import (
+    ConjugateLikelihood,
+    ConjugatePrior,
+    Gaussian,
+    Quantity,
+    no_rest,
+    pair,
+    two_tallies,
+)
 from dsl.backend.distributions.family import (
     DEGREES,
     PRECISION,
@@ -40,6 +49,7 @@ LOGNORMAL = family(
     conditions=above_zero,
     tails=lambda xp, x, mu, tau: normal_tails(xp, xp.log(x), mu, tau),
     inverse=lambda xp, *args: xp.exp(normal_inverse(xp, *args)),
+    gaussian=Gaussian(on_log_scale=True),
     standard=lambda mu, tau: (mu, tau),
 )
 
@@ -76,6 +86,7 @@ GAMMA = family(
     support=from_zero,
     tails=lambda xp, x, r, lam: gamma_tails(xp, r, xp.log(x) + xp.log(lam)),
     scipy_inverse=gamma_inverse,
+    conjugate_prior=ConjugatePrior(Quantity.RATE, pair),
     standard=lambda r, lam: (log(r) - log(lam), r),  # the mode of log x, and the curvature there
 )
 
@@ -90,6 +101,8 @@ EXPONENTIAL = family(
     tails=lambda xp, x, lam: (log_complement(xp, -lam * x), -lam * x),
     inverse=lambda xp, lower, upper, lam: -upper / lam,
     standard=lambda lam: (-log(lam), lam.lift(1)),
+    conjugate_prior=ConjugatePrior(Quantity.RATE, lambda lam: pair(1, lam)),
+    conjugate_likelihood=ConjugateLikelihood(Quantity.RATE, lambda x: two_tallies(1, x), no_rest),
 )
 
 

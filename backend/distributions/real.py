@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dsl.backend.distributions.base import Condition, Distribution
+from dsl.backend.distributions.conjugacy import ConjugatePrior, Gaussian, Quantity, pair
 from dsl.backend.distributions.family import DEGREES, PRECISION, RATE, REAL, SHAPE, family, unit
 from dsl.backend.distributions.terms import log_beta, log_rising
 from dsl.backend.graph.cells import Cells, apply, broadcast
@@ -55,6 +56,7 @@ NORMAL = family(
     tails=normal_tails,
     inverse=normal_inverse,
     log_mass=normal_mass,
+    gaussian=Gaussian(),
     standard=lambda mu, tau: (mu, tau),
 )
 
@@ -124,6 +126,10 @@ def _for_each(x: Cells, term: Any) -> Cells:
     return broadcast(x, term)[1]
 
 
+def _uniform_as_beta(a: Cells, b: Cells) -> Cells | None:
+    return pair(b, b) if (a.value == 0).all() and (b.value == 1).all() else None
+
+
 UNIFORM = family(
     "dunif",
     {"a": REAL, "b": REAL},
@@ -133,6 +139,7 @@ UNIFORM = family(
     conditions=lambda x, a, b: [Condition(a, b, "a lower limit below its upper limit", strict=True)],
     tails=lambda xp, x, a, b: (xp.log((x - a) / (b - a)), xp.log((b - x) / (b - a))),
     inverse=lambda xp, lower, upper, a, b: xp.where(a < b, a + (b - a) * xp.exp(lower), math.nan),
+    conjugate_prior=ConjugatePrior(Quantity.CHANCE, _uniform_as_beta),
 )
 
 BETA = family(
@@ -146,6 +153,7 @@ BETA = family(
         lower < upper, xp.betaincinv(a, b, np.exp(lower)), xp.betainccinv(a, b, np.exp(upper))
     ),
     standard=lambda a, b: (log(a) - log(b), a * b / (a + b)),
+    conjugate_prior=ConjugatePrior(Quantity.CHANCE, pair),
 )
 
 FLAT = Distribution("dflat", (), lambda x: _for_each(x, 0), None)
