@@ -8,7 +8,7 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from dsl.backend.adaptation.diagnostics import diagnose, mean_ess
+from dsl.backend.adaptation.diagnostics import diagnose, in_batches, mean_ess, sorted_quantile
 from dsl.backend.graph.store import Floats
 from dsl.grammar.errors import Error
 
@@ -38,32 +38,27 @@ class Columns:
 
     def of(self, draws: Floats) -> dict[str, Floats]:
         """Each column, for an array of (chain, draw, element)."""
+        batches = in_batches(self._of_batch, draws)
+        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+    def _of_batch(self, draws: Floats) -> dict[str, Floats]:
         count = draws.shape[0] * draws.shape[1]
-        ordered = np.ascontiguousarray(draws.reshape(count, -1).T)
-        ordered.sort(axis=1)
-        with np.errstate(all="ignore"):
-            table = {"mean": ordered.mean(axis=1), "sd": ordered.std(axis=1, ddof=int(count > 1))}
+        ordered = np.sort(draws.transpose(2, 0, 1).reshape(-1, count), axis=1)
+        table = {"mean": ordered.mean(axis=1), "sd": ordered.std(axis=1, ddof=int(count > 1))}
+        if self.hdi:
+            low, high = _shortest_interval(ordered, self.interval)
+            stem = f"hdi{100 * self.interval:g}"
+            table |= {f"{stem}_low": low, "50%": sorted_quantile(ordered, 0.5), f"{stem}_high": high}
+        else:
             tail = (1 - self.interval) / 2
-            if self.hdi:
-                low, high = _shortest_interval(ordered, self.interval)
-                stem = f"hdi{100 * self.interval:g}"
-                table |= {f"{stem}_low": low, "50%": _quantile(ordered, 0.5), f"{stem}_high": high}
-            else:
-                table |= {f"{100 * share:g}%": _quantile(ordered, share) for share in (tail, 0.5, 1 - tail)}
-            if self.above is not None:
-                table[f"P(>{self.above:g})"] = (ordered > self.above).mean(axis=1)
-            has_nan = np.isnan(ordered[:, -1])  # sorting puts them last
-            table = {name: np.where(has_nan, np.nan, column) for name, column in table.items()}
-            table["mcse"] = table["sd"] / np.sqrt(mean_ess(draws))
+            table |= {f"{100 * share:g}%": sorted_quantile(ordered, share) for share in (tail, 0.5, 1 - tail)}
+        if self.above is not None:
+            table[f"P(>{self.above:g})"] = (ordered > self.above).mean(axis=1)
+        has_nan = np.isnan(ordered[:, -1])  # sorting puts them last
+        table = {name: np.where(has_nan, np.nan, column) for name, column in table.items()}
+        table["mcse"] = table["sd"] / np.sqrt(mean_ess(draws))
         diagnostics = diagnose(draws)
         return table | {name: getattr(diagnostics, name) for name in ("ess_bulk", "ess_tail", "r_hat")}
-
-
-def _quantile(ordered: Floats, share: float) -> Floats:
-    """Of sorted rows, interpolated as NumPy and R do."""
-    position = share * (ordered.shape[1] - 1)
-    low, high = ordered[:, math.floor(position)], ordered[:, math.ceil(position)]
-    return np.where(low == high, low, low + (position % 1) * (high - low))
 
 
 def _shortest_interval(ordered: Floats, share: float) -> tuple[Floats, Floats]:

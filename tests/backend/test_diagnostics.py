@@ -21,7 +21,7 @@ def chains(kind, count):
     }[kind]
 
 
-@pytest.mark.parametrize("count", [200, 1000])
+@pytest.mark.parametrize("count", [40, 200, 1000])
 @pytest.mark.parametrize(
     "kind", ["independent", "sticky", "antithetic", "apart", "unequal spread", "heavy", "counts"]
 )
@@ -35,6 +35,13 @@ def test_agrees_with_arviz(kind, count):
     )
     tail = array_stats.ess(draws, method="tail", prob=(0.05, 0.95), **axes)
     assert found.ess_tail[0] == pytest.approx(tail, rel=1e-3)
+
+
+def test_nodes_in_many_batches_get_their_own_figures():
+    kinds = ["independent", "sticky", "counts"]
+    alone = np.stack([chains(kind, 1001) for kind in kinds], axis=-1)
+    np.testing.assert_allclose(diagnose(np.tile(alone, 30)), np.tile(diagnose(alone), 30), rtol=1e-5)
+    assert diagnose(alone[..., :0]).r_hat.shape == mean_ess(alone[..., :0]).shape == (0,)
 
 
 def test_a_constant_passes_and_chains_stuck_apart_fail():
