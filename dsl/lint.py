@@ -85,10 +85,10 @@ def _one_way_bounds(model: BoundModel, roles: Roles) -> Iterator[str]:
             and factor.rows_with(~model.graph.known, *factor.censoring.ends).any()
         ):
             yield render(
-                "this bound is an unknown that has no matching bound of its own. It restricts both nodes "
-                "here, while WinBUGS would update that one as if there were no bound",
+                "this bound is an unknown that has no matching bound of its own. As in WinBUGS, it is "
+                "read as if through cut(): this node and its data tell nothing about the bound",
                 written[0].span,
-                "Say which is meant: `constrain` for an order, or T(,) for a truncated distribution.",
+                "If they should, use `constrain` for an order, or T(,) for a truncated distribution.",
             )
 
 

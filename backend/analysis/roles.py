@@ -6,6 +6,8 @@ from operator import itemgetter
 import numpy as np
 
 from dsl.backend.binding.factors import BoundModel, Constraint, Factor
+from dsl.backend.graph import ops
+from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Graph, Ids, Mask
 from dsl.grammar.errors import Error, Span
@@ -65,9 +67,8 @@ def assign_roles(model: BoundModel) -> Roles:
     seeds, unknown = roles.roots, [each for each in model.factors if not each.observed]
     for factor in unknown:
         seeds.append(factor.x[factor.conditional | factor.rows_with(known, factor.x)])
-        if factor.censoring.ends:  # unless all its parents are fixed, its bounds say something about them
-            for informative in factor.where(factor.rows_with(~known, *factor.parents)):
-                seeds += informative.parents if _has_mass(factor) else [informative.x]
+        for informative in _informative_rows(graph, factor):
+            seeds += informative.parents if _has_mass(factor) else [informative.x]
         if not factor.drawable and not _is_improper(factor):
             seeds.append(factor.x)
     informed = Cone(graph, seeds).reached & ~known[: graph.size]
@@ -79,9 +80,19 @@ def assign_roles(model: BoundModel) -> Roles:
                 message = f"{model.element(childless, 0)} has an improper prior, and no data inform it"
                 raise Error(message, childless.span, "Give it a proper prior, or remove it.")
             roles.forward.append(childless)
-            if childless.censoring.ends:
-                roles.censored += childless.where(childless.rows_with(~known, *childless.parents))
+            roles.censored += _informative_rows(graph, childless)
     return roles
+
+
+def _informative_rows(graph: Graph, factor: Factor) -> list[Factor]:
+    """The rows whose censoring says something about an unknown: a parent, or a bound that is not cut."""
+    if not factor.censoring.ends:
+        return []
+    unknown = ~graph.known[: graph.size]
+    rows = factor.rows_with(unknown, *factor.parameters, *factor.truncation.ends)
+    for end in factor.censoring.ends:
+        rows |= (unknown[end] & ~Cells(graph, end).made_by(ops.CUT)).reshape(len(end), -1).any(axis=1)
+    return factor.where(rows)
 
 
 def _has_mass(factor: Factor) -> bool:
@@ -89,4 +100,5 @@ def _has_mass(factor: Factor) -> bool:
 
 
 def _is_improper(factor: Factor) -> bool:
-    return factor.distribution.name == "dflat" and len(factor.censoring.ends) < 2
+    """Whether it is flat, with no limits of its own and not two bounds."""
+    return factor.distribution.flat and not factor.parameters and len(factor.censoring.ends) < 2

@@ -6,10 +6,11 @@ import numpy as np
 
 from dsl.backend.binding.binder import Binder
 from dsl.backend.binding.checks import check_fixed_values, check_letter_case, misses_part_of_the_data
-from dsl.backend.binding.cycles import resolve_cycles
+from dsl.backend.binding.cycles import cut_one_way_bounds, resolve_cycles, tells_of_its_bounds
 from dsl.backend.binding.factors import BoundModel, Factor, Interval
 from dsl.backend.binding.faults import Faults
 from dsl.backend.binding.intervals import absorb_intervals
+from dsl.backend.binding.masks import apply_masks
 from dsl.backend.graph.program import Program
 from dsl.grammar import dialect as dialects
 from dsl.grammar import ir
@@ -75,11 +76,13 @@ def _bind_block(
     faults = Faults()
     model = Binder(program, block, data, dialect, faults).bind()
     if not faults.found:
+        apply_masks(model)
         resolve_cycles(model)
     with faults.collected():
         model.factors = [_read_indicators(model, factor) for factor in model.factors]
     check_fixed_values(model, faults)
     faults.raise_any()
+    cut_one_way_bounds(model)
     absorb_intervals(model)
     return model
 
@@ -119,7 +122,7 @@ def _read_indicators(model: BoundModel, factor: Factor) -> Factor:
         return replace(
             factor, truncation=factor.censoring.within(factor.truncation, model.graph), censoring=Interval()
         )
-    if factor.rows_with(~known, *factor.censoring.ends).any():
+    if tells_of_its_bounds(model, factor):
         message = "WinBUGS does not normalise a bound that is an unknown, and JAGS does, as for T(,)"
         raise Error(
             message, indicators[0].span, f"Write C(,) for WinBUGS's meaning or T(,) for JAGS's. Or: {CHOOSE}"

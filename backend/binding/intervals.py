@@ -11,9 +11,13 @@ from dsl.backend.graph.cells import Cells, broadcast
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Ids, Mask
 
+WITH_INTERVALS = {
+    observable.distribution: observable for observable in OBSERVABLES.values() if observable.ends
+}
+
 
 def absorb_intervals(model: BoundModel) -> None:
-    intervals = [each for each in model.factors if each.distribution.name in ("dinterval", "dround")]
+    intervals = [factor for factor in model.factors if factor.distribution in WITH_INTERVALS]
     if not intervals:
         return
     graph = model.graph
@@ -41,16 +45,13 @@ def absorb_intervals(model: BoundModel) -> None:
 
 def _sides(model: BoundModel, factor: Factor) -> list[Ids]:
     """Each row's subject t, and the ends of the interval that holds it, both included."""
-    graph, observable = model.graph, OBSERVABLES[factor.distribution.name]
+    graph, observable = model.graph, WITH_INTERVALS[factor.distribution]
     assert observable.ends
     t, other = factor.arguments(graph)
     t, low, high = broadcast(t, *observable.ends(Cells(graph, factor.x), t, other))
     counts = graph.mask(*(each.x for each in model.factors if each.distribution.discrete))[t.resolved]
-    if counts.any():  # dinterval's intervals are open below, and dround's above
-        if observable is DINTERVAL:
-            whole = sym.floor(low) + 1, sym.floor(high)
-        else:
-            whole = -sym.floor(-low), -sym.floor(-high) - 1
+    if counts.any():
+        whole = sym.floor(low) + 1 if observable.open_below else -sym.floor(-low), sym.floor(high)
         low, high = (sym.where(t.lift(counts), *pair) for pair in zip(whole, (low, high), strict=True))
     return [each.resolved for each in (t, low, high)]
 

@@ -64,6 +64,12 @@ class Distribution:
     embed: Callable[..., Embedding] | None = None
     # (p, *parameters) -> the least x whose cdf reaches p
     quantile: Callable[..., Cells] | None = None
+    flat: bool = False  # the density is the same all over the support
+    symmetric: bool = False  # about its first parameter
+    has_precision: bool = False  # its first two parameters are a location and a precision, of x or of log x
+    fixed_total: bool = False  # a vector of counts, whose parameters are their weights and their sum
+    # (*parameters) -> r for each finite end of the support, where the density goes as distance^(r - 1)
+    end_shapes: Callable[..., tuple[Any, ...]] | None = None
     # What lets it, or its first parameter, be integrated out exactly
     conjugate_prior: ConjugatePrior | None = None
     conjugate_likelihood: ConjugateLikelihood | None = None

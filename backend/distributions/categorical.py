@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from dsl.backend.distributions.base import Condition
-from dsl.backend.distributions.counts import binomial_draw
 from dsl.backend.distributions.conjugacy import ConjugateLikelihood, Quantity, no_rest
+from dsl.backend.distributions.counts import binomial_draw
 from dsl.backend.distributions.family import TRIALS, WEIGHTS, Domain, family, unit, whole
 from dsl.backend.graph import ops
 from dsl.backend.graph.cells import Cells, apply, distinct_rows
@@ -107,6 +107,7 @@ MULTINOMIAL = family(
     _multinomial_density,
     _multinomial_draw,
     support=lambda p, n: (0.0, n[:, None]),
+    fixed_total=True,
     conditions=lambda x, p, n: some_weight(p) + _sums_to(x, n, "counts that sum to its number of trials"),
     discrete=True,
     conjugate_likelihood=ConjugateLikelihood(
@@ -158,6 +159,7 @@ SUBSET = family(
     _subset_draw,
     support=unit,
     conditions=lambda x, p, k: _sums_to(x, k, "as many ones as its sample size") + whole(x),
+    fixed_total=True,
     discrete=True,
     event=lambda p, k: p,
     event_rank=1,

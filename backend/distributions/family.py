@@ -187,6 +187,7 @@ def variant(
         log_mass=on_cells(base.log_mass, 2),
         quantile=on_cells(base.quantile, 1),
         standard=on_cells(base.standard, 0),
+        end_shapes=on_cells(base.end_shapes, 0),
         draw=on_arrays(base.draw, 2),
         draw_between=on_arrays(base.draw_between, 4),
     )

@@ -50,6 +50,7 @@ LOGNORMAL = family(
     tails=lambda xp, x, mu, tau: normal_tails(xp, xp.log(x), mu, tau),
     inverse=lambda xp, *args: xp.exp(normal_inverse(xp, *args)),
     gaussian=Gaussian(on_log_scale=True),
+    has_precision=True,
     standard=lambda mu, tau: (mu, tau),
 )
 
@@ -86,6 +87,7 @@ GAMMA = family(
     support=from_zero,
     tails=lambda xp, x, r, lam: gamma_tails(xp, r, xp.log(x) + xp.log(lam)),
     scipy_inverse=gamma_inverse,
+    end_shapes=lambda r, lam: (r,),
     conjugate_prior=ConjugatePrior(Quantity.RATE, pair),
     standard=lambda r, lam: (log(r) - log(lam), r),  # the mode of log x, and the curvature there
 )
@@ -100,6 +102,7 @@ EXPONENTIAL = family(
     support=from_zero,
     tails=lambda xp, x, lam: (log_complement(xp, -lam * x), -lam * x),
     inverse=lambda xp, lower, upper, lam: -upper / lam,
+    end_shapes=lambda lam: (1,),
     standard=lambda lam: (-log(lam), lam.lift(1)),
     conjugate_prior=ConjugatePrior(Quantity.RATE, lambda lam: pair(1, lam)),
     conjugate_likelihood=ConjugateLikelihood(Quantity.RATE, lambda x: two_tallies(1, x), no_rest),
@@ -126,6 +129,7 @@ WEIBULL = family(
     support=from_zero,
     tails=weibull_tails,
     inverse=weibull_inverse,
+    end_shapes=lambda v, lam: (v,),
 )
 
 

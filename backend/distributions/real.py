@@ -57,6 +57,8 @@ NORMAL = family(
     inverse=normal_inverse,
     log_mass=normal_mass,
     gaussian=Gaussian(),
+    symmetric=True,
+    has_precision=True,
     standard=lambda mu, tau: (mu, tau),
 )
 
@@ -90,6 +92,8 @@ STUDENT = family(
     lambda rng, shape, mu, tau, k: mu + rng.standard_t(k, shape) / np.sqrt(tau),
     tails=_student_tails,
     scipy_inverse=_student_inverse,
+    symmetric=True,
+    has_precision=True,
     standard=lambda mu, tau, k: (mu, tau),
 )
 
@@ -106,6 +110,7 @@ LOGISTIC = family(
     tails=logistic_tails,
     inverse=lambda xp, lower, upper, mu, tau: mu + (lower - upper) / tau,
     standard=lambda mu, tau: (mu, square(tau) * (3 / math.pi**2)),
+    symmetric=True,
 )
 
 LAPLACE = family(
@@ -118,6 +123,7 @@ LAPLACE = family(
         mu + xp.where(lower < upper, lower - LOG_HALF, LOG_HALF - upper) / tau
     ),
     standard=lambda mu, tau: (mu, 0.5 * square(tau)),
+    symmetric=True,
 )
 
 
@@ -136,6 +142,7 @@ UNIFORM = family(
     lambda x, a, b: _for_each(x, -log(b - a)),
     lambda rng, shape, a, b: np.where(a < b, a + (b - a) * rng.random(shape), np.nan),
     support=lambda a, b: (a, b),
+    flat=True,
     conditions=lambda x, a, b: [Condition(a, b, "a lower limit below its upper limit", strict=True)],
     tails=lambda xp, x, a, b: (xp.log((x - a) / (b - a)), xp.log((b - x) / (b - a))),
     inverse=lambda xp, lower, upper, a, b: xp.where(a < b, a + (b - a) * xp.exp(lower), math.nan),
@@ -148,6 +155,7 @@ BETA = family(
     lambda x, a, b: (a - 1).times(log(x)) + (b - 1).times(log1m(x)) - log_beta(a, b),
     lambda rng, shape, a, b: np.clip(rng.beta(a, b, shape), TINY, 1 - 2.0**-53),
     support=unit,
+    end_shapes=lambda a, b: (a, b),
     tails=lambda xp, x, a, b: beta_tails(xp, a, b, x, 1 - x),
     scipy_inverse=lambda xp, lower, upper, a, b: np.where(
         lower < upper, xp.betaincinv(a, b, np.exp(lower)), xp.betainccinv(a, b, np.exp(upper))
@@ -156,7 +164,7 @@ BETA = family(
     conjugate_prior=ConjugatePrior(Quantity.CHANCE, pair),
 )
 
-FLAT = Distribution("dflat", (), lambda x: _for_each(x, 0), None)
+FLAT = Distribution("dflat", (), lambda x: _for_each(x, 0), None, flat=True)
 LOG_LIKELIHOOD = Distribution("dloglik", ("l",), _for_each, None)
 
 TABLE = [NORMAL, STUDENT, LOGISTIC, LAPLACE, UNIFORM, BETA, FLAT, LOG_LIKELIHOOD]

@@ -39,14 +39,11 @@ PROBIT = _link_op(
     lambda xp, p: math.sqrt(2 * math.pi) * xp.exp(0.5 * xp.ndtri(p) ** 2),
 )
 ROUND = Op("round", lambda xp, x: xp.floor(x + 0.5), jumps=True)
-EQUALS = Op(
-    "equals",
-    lambda xp, a, b: xp.where((a == b) | (xp.abs(a - b) < EQUALS_TOLERANCE), 1.0, 0.0),
-    jumps=True,
-    range=ops.UNIT,
-)
-AND = Op("and", lambda xp, a, b: xp.where((a != 0) & (b != 0), 1.0, 0.0), jumps=True, range=ops.UNIT)
-OR = Op("or", lambda xp, a, b: xp.where((a != 0) | (b != 0), 1.0, 0.0), jumps=True, range=ops.UNIT)
+EQUALS = ops.comparison("equals", lambda xp, a, b: (a == b) | (xp.abs(a - b) < EQUALS_TOLERANCE))
+# A side that settles the answer makes the other one's being undefined harmless, as in `k <= 3 && v[k] > 0`.
+OR = ops.comparison("or", lambda xp, a, b: (xp.abs(a) > 0) | (xp.abs(b) > 0))
+_EITHER_ZERO = ops.comparison("either_zero", lambda xp, a, b: (a == 0) | (b == 0))
+AND = Op("and", lambda xp, a, b: 1 - _EITHER_ZERO.apply(xp, a, b), jumps=True, range=ops.UNIT)
 
 
 def _gammap(xp: Any, a: Any, x: Any) -> Any:

@@ -1,5 +1,6 @@
 """The part of a graph that some cells depend on, in dependency order and exact to the row."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from dsl.backend.graph.layout import ragged_ranges
-from dsl.backend.graph.store import LEAF, Graph, Ids, Mask, Node, take_rows
+from dsl.backend.graph.store import LEAF, UNDEFINED, Graph, Ids, Mask, Node, joined, take_rows
 
 Key = TypeVar("Key")
 
@@ -197,7 +198,25 @@ class Cone:
                     read = np.broadcast_to(read, (len(own), read.shape[1]))
                     tails.append(read[read >= 0])
                     heads.append(own[np.nonzero(read >= 0)[0]])
-        return np.concatenate(tails), np.concatenate(heads)
+        return joined(tails), joined(heads)
+
+    def without(self, unread: Callable[[Part], dict[int, Mask]]) -> "Cone":
+        """The cone with some links cut. `unread` marks, by argument, the rows that do not read it."""
+
+        def severed(part: Part) -> Part:
+            args = list(part.args)
+            for place, rows in unread(part).items():
+                args[place] = np.where(
+                    rows.reshape(-1, *(1,) * (args[place].ndim - 1)), UNDEFINED, args[place]
+                )
+            return Part(part.index, part.node, part.rows, args)
+
+        twin = copy.copy(self)
+        twin.stages = [Stage([severed(part) for part in stage.parts]) for stage in self.stages]
+        for stage, original in zip(twin.stages, self.stages, strict=True):
+            if original.edges:
+                stage.tails, stage.heads = self._row_edges(stage)
+        return twin
 
     def ancestors(self, seeds: Mask) -> Mask:
         """The seeds and every cell that they depend on."""

@@ -55,9 +55,19 @@ def _with_partials(op: Op, xp: Any, axis: int) -> Any:
     def function(*args: Any) -> Any:
         return op.apply(xp, *args, **options)
 
-    if op.jumps:
+    def elementwise_partials(xp: Any, *args: Any) -> list[Any]:
+        def along(place: int) -> Any:
+            def varied(value: Any) -> Any:
+                return function(*args[:place], value, *args[place + 1 :])
+
+            return jax.jvp(varied, (args[place],), (xp.ones_like(args[place]),))[1]
+
+        return [along(place) for place in range(len(args))]
+
+    if op.jumps or op.kink:
         return lambda *args: function(*map(jax.lax.stop_gradient, args))
-    if (partials := op.partials) is None:
+    partials = op.partials or (elementwise_partials if op.guarded else None)
+    if partials is None:
         return function
 
     def tangent(args: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
@@ -65,6 +75,8 @@ def _with_partials(op: Op, xp: Any, axis: int) -> Any:
         ranks = op.ranks or (0,) * len(args)
         for slope, change, rank in zip(partials(xp, *args, **options), tangents, ranks, strict=True):
             if slope is not None and not isinstance(change, jax.custom_derivatives.SymbolicZero):
+                if op.guarded:
+                    slope = xp.where(xp.isfinite(slope), slope, 0.0)
                 terms.append(
                     (slope * change).sum(axis=tuple(range(axis + 1 - rank, axis + 1)))
                     if rank

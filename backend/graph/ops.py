@@ -1,13 +1,21 @@
 """The primitives that the compiler's own rewrites know about."""
 
 import math
+import sys
+from collections.abc import Callable
 from typing import Any
 
 from dsl.backend.graph.store import Op
 from dsl.backend.numerics import gamma, normal
 
 LOWEST = -1e300
-POSITIVE, UNIT = (0.0, math.inf), (0.0, 1.0)
+
+# A range includes its ends. One that is only approached is written as the nearest number inside it, so that
+# `0 < exp(x)` needs no test, even where the value underflows, while `0 < step(x)` does.
+Range = tuple[float, float]
+LEAST = sys.float_info.min
+ANYWHERE, POSITIVE, UNIT = (-math.inf, math.inf), (0.0, math.inf), (0.0, 1.0)
+ABOVE_ZERO, INSIDE_UNIT = (LEAST, math.inf), (LEAST, math.nextafter(1, 0))
 
 
 def _log(xp: Any, x: Any) -> Any:
@@ -62,25 +70,45 @@ def _select(xp: Any, position: Any, options: Any) -> Any:
     return xp.where(valid, xp.take_along_axis(options, index, axis=-1)[..., 0], math.nan)
 
 
-def _test(name: str, test: Any) -> Op:
-    return Op(name, lambda xp, a, b: xp.where(test(a, b), 1.0, 0.0), jumps=True, range=UNIT)
+def comparison(name: str, holds: Callable[[Any, Any, Any], Any]) -> Op:
+    """One where `holds(xp, a, b)`, else zero. It is undefined (NaN), and not false, if either side is."""
+
+    def compare(xp: Any, a: Any, b: Any) -> Any:
+        return xp.where(holds(xp, a, b), 1.0, xp.where(xp.isnan(a) | xp.isnan(b), math.nan, 0.0))
+
+    return Op(name, compare, jumps=True, range=UNIT)
+
+
+def _where(xp: Any, test: Any, yes: Any, no: Any) -> Any:
+    return xp.where(test == 0, no, xp.where(xp.isnan(test), math.nan, yes))
+
+
+def zero_wins(xp: Any, a: Any, b: Any) -> Any:
+    return xp.where((a == 0) | (b == 0), 0.0, a * b)
 
 
 def _multiply(xp: Any, a: Any, b: Any) -> Any:
-    """As in JAGS, zero times infinity is zero. Deviance formulas rely on it; a traced density need not."""
+    """As in JAGS, zero times anything is zero. Traced code pays for that only where `guards.py` says."""
     product = a * b
-    if xp.traced or not xp.isnan(product).any():
-        return product
-    return xp.where((a == 0) | (b == 0), 0.0, product)
+    return product if xp.traced or not xp.isnan(product).any() else zero_wins(xp, a, b)
 
 
-def _product_range(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
-    corners = [x * y if x and y else 0.0 for x in a for y in b]
+def _product_range(a: Range, b: Range) -> Range:
+    corners = [math.copysign(max(abs(x * y), LEAST), x * y) if x and y else 0.0 for x in a for y in b]
     return min(corners), max(corners)
 
 
-def _ratio_range(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
-    return POSITIVE if a[0] >= 0 and b[0] >= 0 else (-math.inf, math.inf)
+def _never_negative(x: Range) -> Range:
+    """The range of a function that is zero only where x is, and positive elsewhere."""
+    return ABOVE_ZERO if x[0] > 0 else POSITIVE
+
+
+def _sum_range(x: Range) -> Range:
+    return _never_negative(x) if x[0] >= 0 else ANYWHERE
+
+
+def _ratio_range(a: Range, b: Range) -> Range:
+    return _sum_range(a) if b[0] >= 0 else ANYWHERE
 
 
 ADD = Op("add", lambda xp, a, b: a + b, spread=lambda a, b: (a[0] + b[0], a[1] + b[1]))
@@ -88,23 +116,24 @@ SUBTRACT = Op("subtract", lambda xp, a, b: a - b, spread=lambda a, b: (a[0] - b[
 MULTIPLY = Op("multiply", _multiply, spread=_product_range)
 DIVIDE = Op("divide", lambda xp, a, b: a / b, spread=_ratio_range)
 NEGATE = Op("negate", lambda xp, x: -x, spread=lambda x: (-x[1], -x[0]))
-SQUARE = Op("square", lambda xp, x: x * x, range=POSITIVE)
+SQUARE = Op("square", lambda xp, x: x * x, spread=_never_negative)
 POWER = Op("power", lambda xp, a, b: xp.power(a, b), partials=_power_slopes)
 SQRT = Op(
     "sqrt",
     lambda xp, x: xp.sqrt(x),
     partials=lambda xp, x: (0.5 * _reciprocal_if_positive(xp, xp.sqrt(x)),),
-    range=POSITIVE,
+    spread=_never_negative,
 )
-ABS = Op("abs", lambda xp, x: xp.abs(x), range=POSITIVE)
-EXP = Op("exp", lambda xp, x: xp.exp(x), range=POSITIVE)
+ABS = Op("abs", lambda xp, x: xp.abs(x), spread=_never_negative)
+EXP = Op("exp", lambda xp, x: xp.exp(x), range=ABOVE_ZERO)
+EXPM1 = Op("expm1", lambda xp, x: xp.expm1(x))
 MINIMUM = Op("minimum", lambda xp, a, b: xp.minimum(a, b), partials=lambda xp, a, b: (a < b, a >= b))
 MAXIMUM = Op("maximum", lambda xp, a, b: xp.maximum(a, b), partials=lambda xp, a, b: (a > b, a <= b))
 FLOOR = Op("floor", lambda xp, x: xp.floor(x), jumps=True)
-WHERE = Op("where", lambda xp, test, a, b: xp.where(test != 0, a, b))
-LESS = _test("less", lambda a, b: a < b)
-LESS_EQUAL = _test("less_equal", lambda a, b: a <= b)
-EQUAL = _test("equal", lambda a, b: a == b)
+WHERE = Op("where", _where)
+LESS = comparison("less", lambda xp, a, b: a < b)
+LESS_EQUAL = comparison("less_equal", lambda xp, a, b: a <= b)
+EQUAL = comparison("equal", lambda xp, a, b: a == b)
 
 # For densities: minus infinity at and below zero, with a finite gradient there.
 LOG = Op("log", _log, partials=lambda xp, x: (_reciprocal_if_positive(xp, x),))
@@ -120,21 +149,21 @@ TIMES = Op(  # a product in which zero times anything is zero
 )
 REQUIRE = Op("require", lambda xp, test: xp.where(test > 0, 0.0, -math.inf))
 
-ILOGIT = Op("ilogit", _ilogit, partials=_ilogit_slope, range=UNIT)
+ILOGIT = Op("ilogit", _ilogit, partials=_ilogit_slope, range=INSIDE_UNIT)
 SOFTPLUS = Op(
     "softplus",
     lambda xp, x: xp.maximum(x, 0.0) + xp.log1p(xp.exp(-xp.abs(x))),
     partials=lambda xp, x: (_ilogit(xp, x),),
-    range=POSITIVE,
+    range=ABOVE_ZERO,
 )
 PHI = Op(
     "phi",
     normal.phi,
     partials=lambda xp, x: (xp.exp(-0.5 * x * x) / math.sqrt(2 * math.pi),),
-    range=UNIT,
+    range=INSIDE_UNIT,
 )
 LOG_PHI = Op("log_phi", normal.log_phi, partials=normal.log_phi_slope)
-ICLOGLOG = Op("icloglog", lambda xp, x: -xp.expm1(-xp.exp(x)), range=UNIT)
+ICLOGLOG = Op("icloglog", lambda xp, x: -xp.expm1(-xp.exp(x)), range=INSIDE_UNIT)
 LOG1M_EXP = Op(
     "log1m_exp",
     lambda xp, x: _log(xp, -xp.expm1(x)),
@@ -142,7 +171,7 @@ LOG1M_EXP = Op(
 )
 LOG_GAMMA = Op("log_gamma", lambda xp, x: xp.gammaln(x), partials=lambda xp, x: (gamma.digamma(xp, x),))
 
-SUM = Op("sum", _sum, ranks=(1,), folds=True, spread=lambda x: _ratio_range(x, x))
+SUM = Op("sum", _sum, ranks=(1,), folds=True, spread=_sum_range)
 LOGSUMEXP = Op("logsumexp", _logsumexp, ranks=(1,), partials=_softmax, folds=True)
 SELECT = Op("select", _select, ranks=(0, 1))  # options[position], from 0; NaN where there is none
 CUT = Op("cut", lambda xp, x: x)

@@ -9,6 +9,7 @@ import numpy as np
 
 from dsl.backend.graph.batching import Batch, batched
 from dsl.backend.graph.cone import Cone, Stage, longest_paths
+from dsl.backend.graph.guards import guard_masked_values
 from dsl.backend.graph.instructions import Argument, Feed, Gather, Machine, Member, Read, Scan, Slabs, Step
 from dsl.backend.graph.layout import (
     as_strided,
@@ -52,6 +53,7 @@ class Program:
     ) -> None:
         planner = _Planner(graph, inputs)
         cone = Cone(graph, outputs, inputs)
+        guard_masked_values(cone, outputs)
         steps = tuple(
             planner.step(each) if isinstance(each, Batch) else planner.scan(each) for each in batched(cone)
         )

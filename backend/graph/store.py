@@ -7,7 +7,7 @@ number of Python objects depends on the model's text alone.
 import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,8 @@ class Op:
     partials: Callable[..., tuple[Any, ...]] | None = None
     folds: bool = False  # it reduces one axis, which `apply` and `partials` take as the keyword `axis`
     jumps: bool = False  # discontinuous in its arguments
+    kink: bool = False  # it jumps, but the density that reads it does not: see `passes/kinks.py`
+    guarded: bool = False  # a slope that is not finite counts as zero: see `guards.py`
     range: tuple[float, float] = (-math.inf, math.inf)
     spread: Callable[..., tuple[float, float]] | None = None  # the range, from the arguments' ranges
     random: bool = False  # called as `apply(rng, shape, *arrays)`, in NumPy only
@@ -183,6 +185,10 @@ class Graph:
         low, high = int(owners.min()), int(owners.max())
         found = [low] if low == high else (np.flatnonzero(np.bincount(owners - low)) + low).tolist()
         return [index for index in found if index != LEAF]
+
+    def change_op(self, index: int, op: Op) -> None:
+        """Let another op compute a node's cells. Forks that share the node keep the old one."""
+        self.nodes[index] = replace(self.nodes[index], op=op)
 
     def mask(self, *id_arrays: Ids) -> Mask:
         marked = np.zeros(self.size, bool)

@@ -10,6 +10,7 @@ from dsl.backend.graph.cells import Cells, apply, broadcast, cases, lift
 from dsl.backend.graph.store import Mask
 
 exp = partial(apply, ops.EXP)
+expm1 = partial(apply, ops.EXPM1)
 sqrt = partial(apply, ops.SQRT)
 square = partial(apply, ops.SQUARE)
 absolute = partial(apply, ops.ABS)
@@ -36,6 +37,15 @@ def _scaled_exp(x: Cells, op: Any) -> Mask:
     return found
 
 
+def _complement_of_link(x: Cells) -> Mask:
+    """Cells that are 1 - p for an inverse link p. The subtraction loses what the link still knows."""
+    found = np.array(x.made_by(ops.SUBTRACT))
+    if found.any():
+        one, p = x[found].operand(0), x[found].operand(1)
+        found[found] = one.is_literal(1) & (p.made_by(ops.ILOGIT) | p.made_by(ops.PHI))
+    return found
+
+
 def log(x: Cells) -> Cells:
     """The log for densities: minus infinity at and below zero, and exact through inverse links."""
     return cases(
@@ -45,6 +55,7 @@ def log(x: Cells) -> Cells:
         (x.made_by(ops.PHI), lambda x: log_phi(x.operand(0))),
         (x.made_by(ops.ICLOGLOG), lambda x: log1m_exp(-exp(x.operand(0)))),
         (_scaled_exp(x, ops.MULTIPLY), lambda x: log(x.operand(0)) + log(x.operand(1))),
+        (_complement_of_link(x), lambda x: log1m(x.operand(1))),
         (True, partial(apply, ops.LOG)),
     )
 
@@ -57,6 +68,7 @@ def log1m(x: Cells) -> Cells:
         (x.made_by(ops.ILOGIT), lambda x: -softplus(x.operand(0))),
         (x.made_by(ops.PHI), lambda x: log_phi(-x.operand(0))),
         (x.made_by(ops.ICLOGLOG), lambda x: -exp(x.operand(0))),
+        (_complement_of_link(x), lambda x: log(x.operand(1))),
         (True, partial(apply, ops.LOG1M)),
     )
 
@@ -81,7 +93,7 @@ def power(base: Any, exponent: Any) -> Cells:
 def where(test: Cells, yes: Any, no: Any) -> Cells:
     """`yes` where the test is not zero. A known test costs nothing at run time, but shapes the program."""
     test, yes, no = broadcast(test, yes, no)
-    if test.known.all():
+    if not np.isnan(test.value).any():
         return Cells(test.graph, np.where(test.value != 0, yes.ids, no.ids))
     return apply(ops.WHERE, test, yes, no)
 
@@ -106,7 +118,9 @@ def pick(position: Cells, options: Cells) -> Cells:
 def at_most(low: Any, high: Any, strict: bool = False) -> Cells:
     """Whether `low <= high`, or `low < high`: true at once if the operations that made them ensure it."""
     low, high = lift(low, high)
-    if not (low.known.all() and high.known.all()) and (low.limits()[1] <= high.limits()[0]).all():
+    greatest, least = low.limits()[1], high.limits()[0]
+    ensured = greatest < least if strict else greatest <= least
+    if ensured.all() and not (low.known.all() and high.known.all()):
         return low.lift(1).broadcast_to(np.broadcast_shapes(low.shape, high.shape))
     return low < high if strict else low <= high
 

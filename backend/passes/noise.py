@@ -14,32 +14,31 @@ from dsl.backend.binding.factors import Factor
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Graph, Ids, Mask
 
-MOST_PRECISIONS = 8
+MOST_PRECISIONS = 8  # each costs a few walks over the whole graph
 
 
 def noise_of(graph: Graph, roles: Roles, barred: Mask) -> Ids:
     """By cell: that precision, or else 1. It depends on no barred unknown, and on none that has parents."""
     noise, sharing = np.full(graph.size, graph.literals(1)), defaultdict[int, list[Factor]](list)
     for factor in roles.observed:
-        if (
-            factor.distribution.name in ("dnorm", "dlnorm", "dt")
-            and np.ptp(cells := factor.parameters[1]) == 0
-        ):
-            sharing[int(cells[0])].append(factor)
-    precisions = [each for each in sharing if not graph.known[each]][:MOST_PRECISIONS]
+        if factor.distribution.has_precision and np.ptp(factor.parameters[1]) == 0:
+            sharing[int(factor.parameters[1][0])].append(factor)
+    precisions = [cell for cell in sharing if not graph.known[cell]][:MOST_PRECISIONS]
     if not precisions:
         return noise
     unknowns = roles.unknowns(graph)
     cone, varying = Cone(graph, roles.roots, [unknowns]), ~graph.known[: graph.size]
-    barred = graph.mask(
-        np.flatnonzero(barred), *(f.x[f.rows_with(varying, *f.parents)] for f in roles.sampled)
-    )
+    with_parents = [factor.x[factor.rows_with(varying, *factor.parents)] for factor in roles.sampled]
+    barred = graph.mask(np.flatnonzero(barred), *with_parents)
     for precision in precisions:
         if (cone.ancestors(graph.mask(np.array([precision]))) & barred).any():
             continue
         own = sharing[precision]
-        without_means = [replace(f, parameters=f.parameters[1:]) if f in own else f for f in roles.observed]
+        without_means = [
+            replace(factor, parameters=factor.parameters[1:]) if factor in own else factor
+            for factor in roles.observed
+        ]
         elsewhere = cone.ancestors(graph.mask(*replace(roles, observed=without_means).roots))
-        only_here = cone.ancestors(graph.mask(*(each.parameters[0] for each in own))) & ~elsewhere
+        only_here = cone.ancestors(graph.mask(*(factor.parameters[0] for factor in own))) & ~elsewhere
         noise[unknowns[only_here[unknowns]]] = precision
     return noise

@@ -12,7 +12,8 @@ from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.factors import UNBOUNDED, BoundModel, Factor
 from dsl.backend.binding.observable import DSUM
 from dsl.backend.distributions import Distribution
-from dsl.backend.graph.cells import Cells
+from dsl.backend.graph import symbolic as sym
+from dsl.backend.graph.cells import Cells, cases
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Graph, Ids, Mask
 from dsl.backend.passes.order import collect_order
@@ -20,7 +21,6 @@ from dsl.backend.passes.pieces import pieces_of
 from dsl.backend.passes.summing.summation import Summation
 from dsl.grammar.errors import Error
 
-COUNT_VECTORS = {"dmulti", "dsample"}  # their parameters are the weights and the total
 ANY_COUNT = Distribution(
     "a count", ("most",), lambda x, most: x.lift(0), None, support=lambda most: (0.0, most), discrete=True
 )
@@ -29,7 +29,7 @@ ANY_COUNT = Distribution(
 def solve_sums(model: BoundModel, graph: Graph, roles: Roles) -> Ids:
     """Returns the unknowns that are now computed from others."""
     solved = [np.empty(0, np.intp)]
-    for factor in [each for each in roles.sampled if each.distribution.name in COUNT_VECTORS]:
+    for factor in [factor for factor in roles.sampled if factor.distribution.fixed_total]:
         solved.append(_separate_counts(graph, roles, factor))
     if sums := [each for each in roles.observed if each.distribution is DSUM.distribution]:
         moving = _moving_terms(model, graph, roles, sums)
@@ -43,7 +43,10 @@ def solve_sums(model: BoundModel, graph: Graph, roles: Roles) -> Ids:
             rows = factor.rows_with(moving, *factor.parameters)
             roles.observed.remove(factor)
             roles.observed += factor.where(~rows)
-            solved += [_solve(graph, each, free, real, unknowns) for each in factor.where(rows)]
+            for part in factor.where(rows):
+                terms, rounded = _solve(graph, part, free, real, unknowns)
+                solved.append(terms)
+                roles.observed += part.where(rounded)
     computed = np.zeros(graph.size, bool)
     computed[np.concatenate(solved)] = True
     rows_of = [(each, each.rows_with(computed, each.x)) for each in roles.sampled]
@@ -59,9 +62,8 @@ def _separate_counts(graph: Graph, roles: Roles, factor: Factor) -> Ids:
     unknown = ~graph.known[factor.x]
     empty = unknown & (graph.value[weights] == 0)
     counts = unknown & ~empty
-    most = np.broadcast_to(
-        total[:, None] if factor.distribution.name == "dmulti" else graph.literals(1), counts.shape
-    )
+    _, upper = factor.distribution.support(*factor.arguments(graph))
+    most = Cells(graph, factor.x).lift(upper).broadcast_to(counts.shape).ids
     roles.sampled.remove(factor)
     if counts.any():
         single = Factor(
@@ -102,8 +104,12 @@ def _moving_terms(model: BoundModel, graph: Graph, roles: Roles, sums: list[Fact
         sampled = grown
 
 
-def _solve(graph: Graph, factor: Factor, free: Mask, real: Mask, unknowns: Ids) -> Ids:
-    """Compute the last suitable term of each row. A count cannot make up for a continuous term."""
+def _solve(graph: Graph, factor: Factor, free: Mask, real: Mask, unknowns: Ids) -> tuple[Ids, Mask]:
+    """Compute the last suitable term of each row. A count cannot make up for a continuous term.
+
+    Nor can it make up for a fraction. Where the rest of a row might leave one, the count is rounded, and the
+    sum must still be tested. Returns the terms, and those rows.
+    """
     terms = _terms(factor)
     suitable = free[terms] & (real[terms] == real[terms].any(axis=1, keepdims=True))
     hint = "End it with a stochastic node that is in no other term, and in no other observed sum."
@@ -112,7 +118,11 @@ def _solve(graph: Graph, factor: Factor, free: Mask, real: Mask, unknowns: Ids) 
         raise refusal
     chosen = suitable & (np.cumsum(suitable[:, ::-1], axis=1)[:, ::-1] == 1)
     others = Cells(graph, terms[~chosen].reshape(len(terms), terms.shape[1] - 1))
-    graph.connect(terms[chosen], (Cells(graph, factor.x) - others.sum()).ids)
+    total = Cells(graph, factor.x)
+    whole = (np.isin(others.ids, unknowns) | (others.value % 1 == 0)).all(axis=1) & (total.value % 1 == 0)
+    rounded = ~real[terms[chosen]] & ~whole
+    values = cases([total - others.sum()], (rounded, lambda x: sym.floor(x + 0.5)), (True, lambda x: x))
+    graph.connect(terms[chosen], values.ids)
     if Cone(graph, [terms[chosen]], [unknowns[graph.resolve(unknowns) == unknowns]]).cycles():
         raise refusal
-    return terms[chosen]
+    return terms[chosen], rounded

@@ -7,6 +7,7 @@ import numpy as np
 from dsl.backend.adaptation.diagnostics import mean_ess
 from dsl.backend.adaptation.start import first_settings, repair
 from dsl.backend.analysis.roles import Roles
+from dsl.backend.binding.cycles import refuse_one_way_bound
 from dsl.backend.binding.factors import BoundModel
 from dsl.backend.graph import ops
 from dsl.backend.graph.cone import Cone
@@ -35,6 +36,7 @@ def split_at_cuts(model: BoundModel, roles: Roles) -> list[tuple[Roles, Ids]]:
         pending = graph.mask(*(part.ids[part.reads_any(behind)] for part in cuts))
         below = _below(roles, severed, pending, left)
         if pending.any() and not (left & ~below).any():
+            refuse_one_way_bound(model, pending)
             cut_off = severed.descendants(pending)
             raise Error(
                 "a node is used both through cut() and directly, so the cut defines no distribution",

@@ -73,7 +73,7 @@ FAULTS = [
         "2:K-1",
         "JAGS as",
     ),
-    ("a ~ dnorm(0, 1)  b ~ dnorm(0, 1) I(a, )", {}, "I(a, )", "WinBUGS does not normalise"),
+    ("a ~ dexp(1)  b ~ dexp(1) I(a, )  y ~ dexp(b)", {"y": 1}, "I(a, )", "WinBUGS does not normalise"),
 ]
 
 

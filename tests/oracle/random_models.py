@@ -14,7 +14,7 @@ PRIORS = (
     "dnorm({x}, {positive}) T(-1, )",
     "dnorm({x}, {positive}) T(-2, 1 + {positive})",
     "dnorm({x}, 2) I(, 1.5)",
-    "dnorm({x}, 1) I({x} - 1, )",
+    "dnorm({x}, 1) I(-1, )",
     "dt({x}, {positive}, 4)",
     "dlogis({x}, 2)",
     "dlnorm({x}, 4 + {positive})",
