@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from sampled import Sampled
-from scipy import special, stats
+from scipy import stats
 
 import dsl
 from dsl.backend.graph.program import Program
