@@ -93,6 +93,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("dsl")
     if name not in _HOMES:
         raise AttributeError(f"module 'dsl' has no attribute {name!r}")
     return getattr(import_module(f"dsl.{_HOMES[name]}"), name)

@@ -76,6 +76,8 @@ def read_given(data: Any, dialect: ir.Dialect | None) -> DataFile:
 
 def read_sources(model: Any, data: Any, dialect: str | None) -> Sources:
     """A plain model, or a legacy project: a document, a script, an R file, a folder or a list of those."""
+    if isinstance(model, Sources):  # read already
+        return model
     chosen, listed = dialect_named(dialect), isinstance(model, list | tuple)
     if listed or (_is_path(model) and located(model, ".bug").expanduser().is_dir()):
         return _read_project(list(model) if listed else [model], data, chosen)
@@ -159,5 +161,28 @@ def values_by_cell(model: BoundModel, values: DataFile, strict: bool) -> Floats:
 
 
 def read_inits(model: BoundModel, inits: Any, chains: int) -> list[Floats]:
+    """The starting values of each chain that has some, by cell."""
     sets = [] if inits is None else list(inits) if isinstance(inits, list | tuple) else [inits]
-    return [values_by_cell(model, load(each, model.dialect), strict=False) for each in sets[:chains]]
+    starts = [load(given, model.dialect) for given in sets[:chains]]
+    for values in starts:
+        _check_names(model, values)
+    return [values_by_cell(model, values, strict=False) for values in starts]
+
+
+def _check_names(model: BoundModel, inits: DataFile) -> None:
+    """Old files often have values for nodes that are long gone, so only a likely slip is an error."""
+    strangers = sorted(inits.names - model.variables.keys() - model.data.names)
+    lacking = {factor.statement.target.name for factor in model.factors if not factor.observed} - inits.names
+    place = "" if inits.name == DataFile.name else f" in {inits.name}"
+    for name in strangers:
+        message = f"the starting values{place} give {name}, but the model has no node of that name"
+        # A file may hold beta0 for a sister model, where this one has beta0C.
+        if hint := suggestion(name, {node for node in lacking if not (place and node.startswith(name))}):
+            raise Error(message, hint=hint)
+        if len(strangers) == len(inits.names):
+            raise Error(message, hint=f"Its unknowns include {', '.join(sorted(lacking)[:8])}.")
+    if strangers:
+        names = ", ".join(strangers)
+        warnings.warn(
+            f"The starting values{place} for {names} are not used: no node has that name", stacklevel=4
+        )

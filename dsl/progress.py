@@ -22,7 +22,9 @@ def progress_bar(enabled: bool) -> Iterator[Callable[[str, int, int], None]]:
             from rich.console import Console
             from rich.progress import Progress
 
-            bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
+            console = Console(stderr=True)
+            is_watched = console.is_terminal or console.is_jupyter  # a log needs no bar, and a pipe may close
+            bar = stack.enter_context(Progress(console=console, transient=True, disable=not is_watched))
             bar.add_task(phase)
         bar.update(bar.task_ids[0], description=phase, completed=done, total=total or None)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dsl.backend.binding.checks import require_observations
 from dsl.backend.sampling.posterior import sample_posterior
 from dsl.backend.sampling.run import Request
 from dsl.fit import Fit
@@ -40,6 +41,7 @@ def sample(
     progress: bool = True,
     checkpoint: FilePath | None = None,
     executor: Executor | None = None,
+    _as_a_step: bool = False,
 ) -> Fit:
     """Sample a BUGS model's posterior.
 
@@ -57,6 +59,8 @@ def sample(
         with request.timed("compile"):
             found = model if isinstance(model, Model) else read_sources(model, data, dialect)
             compiled = prepare(found, data, dialect, reusable=False, seed=seed)
+            if not _as_a_step:  # a tool may mean to sample the prior
+                require_observations(compiled.bound)
             if isinstance(found, Sources):
                 _follow_script(request, found, compiled, has_inits=inits is not None)
                 monitor = found.options.get("monitor") if monitor is None else monitor
@@ -71,7 +75,7 @@ def sample(
 
 def sample_as_a_step(model: Model, **options: Any) -> Fit:
     """For tools that go on to use the fit: Ctrl-C stops the tool."""
-    fit = sample(model, progress=False, **options)
+    fit = sample(model, progress=False, _as_a_step=True, **options)
     if any(run.interrupted for run in fit.runs):
         raise KeyboardInterrupt
     return fit

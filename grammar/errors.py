@@ -1,8 +1,10 @@
 """Places in a source text, and the one error type that points at them."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 EXCERPT_WIDTH = 120
+SHORTEST_WITH_GAP = 5  # a shorter name less one letter is often another word: `sqr` is not `sqrt`
 
 
 @dataclass(frozen=True)
@@ -64,3 +66,26 @@ def suggestion(word: str, known: "list[str] | set[str]") -> str:
     swapped = [name for name in by_case if len(name) > 2 and sorted(name) == sorted(word.lower())]
     close = get_close_matches(word.lower(), by_case, n=1, cutoff=0.7) or swapped
     return f"Did you mean {by_case[close[0]]}?" if close else ""
+
+
+def typing_slip(word: str, known: Iterable[str]) -> str:
+    """A "Did you mean" sentence for a function or a distribution, or nothing.
+
+    Similar names mean different things here, as `expit` and `exp` do, and the hint must not lead to another
+    model. So it allows only for letter case, punctuation, and a letter that is swapped, doubled or left out.
+    """
+
+    def bare(name: str) -> str:
+        return name.lower().replace(".", "").replace("_", "")
+
+    def slips(name: str) -> Iterator[str]:
+        for at in range(len(name)):
+            yield name[:at] + name[at : at + 2][::-1] + name[at + 2 :]
+            yield name[: at + 1] + name[at:]
+            if len(name) >= SHORTEST_WITH_GAP and name[at].isalpha():
+                yield name[:at] + name[at + 1 :]
+
+    names, typed = sorted(known), bare(word)
+    meant = [name for name in names if bare(name) == typed]
+    meant = meant or [name for name in names if typed in slips(bare(name))]
+    return f"Did you mean {' or '.join(meant)}?" if meant else ""

@@ -3,6 +3,9 @@
 import math
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,11 +16,26 @@ FilePath = str | os.PathLike[str]
 
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 
+_reads: ContextVar[list[Path] | None] = ContextVar("reads", default=None)
+
+
+@contextmanager
+def recording_reads() -> Iterator[list[Path]]:
+    """Yields a list that gains every file that is read, so that no output need replace one of them."""
+    paths: list[Path] = []
+    token = _reads.set(paths)
+    try:
+        yield paths
+    finally:
+        _reads.reset(token)
+
 
 def read_bytes(path: FilePath) -> bytes:
     """The content of a file that is within the size limit."""
     try:
         with Path(path).expanduser().open("rb") as file:
+            if (paths := _reads.get()) is not None:
+                paths.append(Path(path))
             limits.FILE_BYTES.check(os.fstat(file.fileno()).st_size, f"The file {path}")
             return read_within_limit(file, f"The file {path}")
     except FileNotFoundError:

@@ -32,7 +32,10 @@ def find_starts(
 ) -> Floats:
     """Possible points. If no new one is found, those that are already known serve again."""
     try:
-        return _search(target, settings, count, rng)
+        points = _search(target, settings, count, rng)
+        if not np.isfinite(target.density.constant):  # the search sees only the terms that vary
+            raise no_start(target, settings, points[0])
+        return points
     except NoStart:
         if not known:
             raise

@@ -73,7 +73,7 @@ def _bind(program: ir.Program, data: DataFile, dialect: ir.Dialect | None, seed:
 def _bind_block(
     program: ir.Program, block: tuple[ir.Statement, ...], data: DataFile, dialect: ir.Dialect | None
 ) -> BoundModel:
-    faults = Faults()
+    faults = Faults(data.labels)
     model = Binder(program, block, data, dialect, faults).bind()
     if not faults.found:
         apply_masks(model)

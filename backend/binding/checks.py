@@ -7,6 +7,7 @@ import numpy as np
 
 from dsl.backend.binding.factors import BoundModel, Constraint, Factor, holds
 from dsl.backend.binding.faults import Faults
+from dsl.backend.binding.tracing import explain_matrix, explain_values
 from dsl.backend.distributions.catalogue import signature
 from dsl.backend.graph.cells import Cells, lift
 from dsl.backend.graph.store import UNDEFINED
@@ -15,6 +16,7 @@ from dsl.grammar.data import DataFile
 from dsl.grammar.errors import Error
 
 FRACTIONAL_COUNTS = {"dbin", "dpois"}  # WinBUGS takes these as data, through the gamma function
+TAKE_A_COVARIANCE = {"inverse", "logdet"}
 SHOWN_VALUES = 8
 Definers = ir.Stochastic | ir.Deterministic
 
@@ -93,6 +95,7 @@ def misses_part_of_the_data(model: BoundModel) -> bool:
 
 
 def check_fixed_values(model: BoundModel, faults: Faults) -> None:
+    faults.found = [_with_matrix_traced(model, fault) for fault in faults.found]
     for factor in model.factors:
         with faults.collected():
             _check_factor(model, factor)
@@ -101,6 +104,13 @@ def check_fixed_values(model: BoundModel, faults: Faults) -> None:
     for constraint in model.constraints:
         with faults.collected():
             _check_constraint(model, constraint)
+
+
+def _with_matrix_traced(model: BoundModel, fault: Error) -> Error:
+    for call in ir.walk(*ir.expressions(model.program)):
+        if isinstance(call, ir.Call) and call.function in TAKE_A_COVARIANCE and call.span == fault.span:
+            return Error(fault.message + explain_matrix(model, call), fault.span, fault.hint)
+    return fault
 
 
 def subscripts_from_zero(model: BoundModel, distributions: set[str]) -> list[ir.Variable]:
@@ -150,8 +160,11 @@ def _refuse(model: BoundModel, factor: Factor, faulty: np.ndarray, need: str) ->
         row = int(np.argwhere(faulty)[0][0])
         message = f"{factor.distribution.name} needs {need}, but {describe_row(model, factor, row)}"
         hint = f"Check these values, and the order of the arguments: {signature(factor.distribution)}."
+        name = factor.statement.target.name
         if factor.distribution.name == "dcat" and model.graph.value[factor.x[row]] == 0:
             hint = "Categories start at 1: add 1 to codes made in Python."
+        elif factor.distribution.name in ("dbern", "dbin") and name in model.data.labels:
+            hint = f"Give {name} as 0 and 1, or as FALSE and TRUE."
         raise Error(message, factor.span, hint)
 
 
@@ -168,4 +181,4 @@ def describe_row(model: BoundModel, factor: Factor, row: int) -> str:
         named += [(f"{side} bound", end) for side, end in interval._asdict().items() if end is not None]
     given = ", ".join(f"{name} = {shown(ids)}" for name, ids in named if graph.known[ids].all())
     subject = model.element(factor, row) + (f" is {shown(one.x)}" if factor.observed else " is defined")
-    return f"{subject}, with {given}" if given else subject
+    return (f"{subject}, with {given}" if given else subject) + explain_values(model, factor, row)

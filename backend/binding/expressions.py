@@ -168,7 +168,7 @@ class Evaluator:
             return rows.counters[expression.name]
         cells = self.cells(expression, rows)
         if not cells.known.all():
-            raise _not_fixed(expression, role)
+            raise self._not_fixed(expression, role, cells, rows)
         return _whole(cells.value, expression, rows, role)
 
     def integer(self, expression: ir.Expression, rows: Rows, role: str) -> Ids:
@@ -206,7 +206,7 @@ class Evaluator:
         with shape_faults("a subscript", expression.span):
             cells = as_scalar(cells) if cells.ids.size == len(cells) else as_vector(cells)
         if not (fixed := cells.known.all()) and length is None:
-            raise _not_fixed(expression, "the subscript")
+            raise self._not_fixed(expression, "the subscript", cells, rows)
         positions = _whole(np.where(cells.known, cells.value, 1), expression, rows, "the subscript") - 1
         return Subscript(positions, unknown=None if fixed else cells)
 
@@ -231,6 +231,24 @@ class Evaluator:
             ids[chosen] = selected(Cells(self.graph, array), subscripts, index, chosen, variable.span).ids
         return Value(Cells(self.graph, ids), present)
 
+    def _not_fixed(self, expression: ir.Expression, role: str, cells: Cells, rows: Rows) -> Error:
+        row = int(np.argwhere(~cells.known)[0][0])
+        message = f"{role} {expression.span.text} depends on an unknown"
+        for part in ir.walk(expression):
+            if (
+                isinstance(part, ir.Variable)
+                and part.name in self.data.values
+                and part.name not in rows.counters
+            ):
+                read = self.value(part, rows.take(np.array([row]))).cells
+                if len(gaps := np.argwhere(np.isin(self.array(part), read.ids[~read.known]))):
+                    cause = f"{element_name(part.name, gaps[0])} is NA in the data"
+                    hint = "It has to follow from the data alone. Supply that value."
+                    return Consequence(f"{message}: {cause}", expression.span, hint)
+        return Consequence(
+            message + rows.describe(row), expression.span, "It has to follow from the data alone."
+        )
+
     def _undefined(self, variable: ir.Variable, index: list[Any]) -> Error:
         name = element_name(variable.name, index)
         if variable.name in self.data.values:
@@ -251,11 +269,6 @@ def fitted(array: Ids, variable: ir.Variable, rank: int) -> Ids:
 
 def _is_counter(variable: ir.Variable, rows: Rows) -> bool:
     return variable.subscripts is None and variable.name in rows.counters
-
-
-def _not_fixed(expression: ir.Expression, role: str) -> Error:
-    message = f"{role} {expression.span.text} depends on an unknown"
-    return Consequence(message, expression.span, "It has to follow from the data alone.")
 
 
 def _shared(values: list[Value]) -> Mask | None:

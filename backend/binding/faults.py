@@ -1,8 +1,10 @@
 """Carry on past a fault, so that one pass finds all that do not follow from each other."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from dsl.grammar.data.categories import Labels, describe_numbering
 from dsl.grammar.errors import Error
 
 MOST_FAULTS = 20
@@ -13,7 +15,8 @@ class Consequence(Error):
 
 
 class Faults:
-    def __init__(self) -> None:
+    def __init__(self, labels: Mapping[str, Labels] | None = None) -> None:
+        self.labels = labels or {}
         self.found: list[Error] = []
 
     @contextmanager
@@ -23,9 +26,21 @@ class Faults:
         except Error as fault:
             follows = self.found and isinstance(fault, Consequence)
             if not follows and all(fault.message != each.message for each in self.found):
-                self.found.append(fault)
+                self.found.append(self._with_numbering(fault))
             if len(self.found) >= MOST_FAULTS:
                 self.raise_any()
+
+    def _with_numbering(self, fault: Error) -> Error:
+        """Someone who wrote `yes` has to be told that it is the 2 in the message."""
+        words = dict.fromkeys(re.findall(r"[\w.]+", fault.span.text if fault.span else ""))
+        numberings = [
+            f"{name} holds labels, which are numbered {describe_numbering(self.labels[name])}."
+            for name in words
+            if name in self.labels
+        ]
+        if not numberings:
+            return fault
+        return type(fault)(fault.message, fault.span, " ".join([*numberings, fault.hint]).strip())
 
     def raise_any(self) -> None:
         """Raise the fault that comes first in the text, with each of the others as a note on it."""

@@ -1,22 +1,32 @@
 """`dsl check`."""
 
-import typer
+import warnings
 
-from dsl.cli.common import DataPaths, DialectName, ModelPath
-from dsl.grammar.errors import Error
+from dsl.cli.common import AsJson, DialectName, FileNames, InitsPaths, Outcome
+from dsl.cli.files import read_files
 
 
-def check(model: ModelPath, data: DataPaths = None, dialect: DialectName = None) -> None:
+def check(
+    names: FileNames, inits: InitsPaths = None, dialect: DialectName = None, as_json: AsJson = False
+) -> Outcome:
     """Check a model against its data without sampling, and say how it would be sampled."""
+    import numpy as np
+
     import dsl
+    from dsl.backend.binding.checks import require_observations
+    from dsl.inputs import read_inits
     from dsl.lint import traps
 
-    try:
-        compiled = dsl.compile(model, data, dialect=dialect)
-    except Error as first:
-        for fault in (first, *getattr(first, "__notes__", ())):
-            typer.echo(f"Error: {fault}", err=True)
-        raise typer.Exit(1) from None
-    for trap in traps(compiled.bound, compiled.roles):
-        typer.echo(f"Warning: {trap}", err=True)
-    typer.echo(compiled.explain())
+    files = read_files(names, inits, dialect)
+    model = dsl.compile(files.sources)
+    require_observations(model.bound)
+    read_inits(model.bound, files.inits, len(files.inits))
+    for trap in traps(model.bound, model.roles):
+        warnings.warn(trap, stacklevel=1)
+    graph = model.bound.graph
+    # An infinity, such as the log of a zero count, may be harmless. Only a search for a start can tell.
+    if not files.inits and np.isinf(graph.value[: graph.size]).any():
+        model.initial_values(seed=0)
+    explanation = model.explain()
+    fields = {"dialect": model.dialect, "unknowns": len(model.bound.unknowns), "explanation": explanation}
+    return Outcome(fields, explanation)

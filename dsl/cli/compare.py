@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from dsl.cli.common import DialectName, Seed
-from dsl.cli.sample import NOT_CONVERGED
+from dsl.cli.common import AsJson, DialectName, Outcome, Seed, rows_of
+from dsl.cli.files import holds_model, split_off_inits
 from dsl.grammar.errors import Error
 
 
@@ -20,29 +20,20 @@ def compare(
     ] = "evidence,loo,waic,dic",
     seed: Seed = None,
     dialect: DialectName = None,
-) -> None:
+    as_json: AsJson = False,
+) -> Outcome:
     """Print a table of models by criteria. Exits with 3 if some chains have not converged."""
     import dsl
 
-    models = files if data else [each for each in files if _is_model(each)]
+    models = files if data else list(filter(holds_model, files))
     if not models:
         raise Error("none of these files is a model", hint="Name the data files with --data.")
-    data = data or [each for each in files if each not in models]
-    compiled = [dsl.compile(each, data or None, dialect=dialect) for each in models]
+    data = data or split_off_inits([name for name in files if name not in models])[0]
+    compiled = [dsl.compile(model, data or None, dialect=dialect) for model in models]
     comparison = dsl.compare(compiled, criteria=criteria.replace(",", " ").split(), seed=seed)
-    typer.echo(comparison)
-    if not comparison.converged:
-        raise typer.Exit(NOT_CONVERGED)
-
-
-def _is_model(name: str) -> bool:
-    """Whether a file has a model block. A bare name is a library model before it is library data."""
-    from dsl.grammar.files import read_text
-    from dsl.inputs import located
-    from dsl.legacy.sources.documents import MODEL
-
-    path = located(name, ".bug")
-    try:
-        return path.suffix.lower() == ".bug" or bool(MODEL.search(read_text(path)))
-    except Error:  # it is binary or missing, and reading it as data will tell which
-        return False
+    fields = {
+        "converged": bool(comparison.converged),
+        "models": rows_of(comparison.table),
+        "refusals": comparison.refusals,
+    }
+    return Outcome(fields, str(comparison), comparison.converged)

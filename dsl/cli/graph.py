@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from dsl.cli.common import DataPaths, DialectName, ModelPath
+from dsl.cli.common import DialectName, FileNames
+from dsl.cli.files import read_files
 from dsl.grammar.errors import Error
 
 
 def graph(
-    model: ModelPath,
-    data: DataPaths = None,
+    names: FileNames,
     out: Annotated[Path, typer.Option("--out", "-o", help="An .svg, .pdf, .png or .dot file.")] = Path(
         "graph.svg"
     ),
@@ -21,15 +21,17 @@ def graph(
 ) -> None:
     """Draw the graphical model. The data tell which nodes are observed."""
     import dsl
-    from dsl.inputs import read_sources
     from dsl.pictures.graph import GraphicalModel
+    from dsl.writing import check_outputs
 
+    files = read_files(names, None, dialect)
+    check_outputs([out], files.read)
     try:
-        picture = dsl.compile(model, data, dialect=dialect).graph(statements=statements)
+        picture = dsl.compile(files.sources).graph(statements=statements)
     except Error as fault:
-        if data:
+        if files.has_data:
             raise
-        picture = GraphicalModel(read_sources(model, None, dialect).program, None, statements)
+        picture = GraphicalModel(files.sources.program, None, statements)
         warnings.warn(
             f"Drawn from the text alone, so observed nodes are not shaded: {fault.message}", stacklevel=1
         )

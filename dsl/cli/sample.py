@@ -1,25 +1,21 @@
 """`dsl sample`."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dsl.cli.common import DataPaths, DialectName, ModelPath, Seed
+from dsl.cli.common import AsJson, DialectName, FileNames, InitsPaths, Outcome, Seed, rows_of
+from dsl.cli.files import read_files
 from dsl.grammar.errors import Error
 
 if TYPE_CHECKING:
     from dsl.fit import Fit
 
-NOT_CONVERGED = 3  # the exit status
-INITS_FILE = re.compile(r"inits|(?<![a-z])init(?![a-z])|\.in$", re.IGNORECASE)
-
 
 def sample(
-    model: ModelPath,
-    data: DataPaths = None,
-    inits: Annotated[list[str] | None, typer.Option(help="Starting values: one file a chain.")] = None,
+    names: FileNames,
+    inits: InitsPaths = None,
     monitor: Annotated[
         list[str] | None,
         typer.Option("--monitor", "-m", help="A node to show and write. Repeat it for more."),
@@ -42,57 +38,77 @@ def sample(
         str | None, typer.Option(metavar="PATH", help="Write CODA files with this stem, or in this folder.")
     ] = None,
     report: Annotated[Path | None, typer.Option(help="Write a report to this HTML file.")] = None,
-) -> None:
+    as_json: AsJson = False,
+) -> Outcome:
     """Sample a model's posterior and print a summary. Exits with 3 if the chains have not converged."""
     import dsl
+    from dsl.export import coda_paths
     from dsl.pictures.extra import require
+    from dsl.sampling import CHAINS
+    from dsl.writing import check_outputs
 
+    files = read_files(names, inits, dialect)
     if report:
-        require("jinja2", "matplotlib")  # before the run, not after it
-    # In `dsl sample model.txt data.txt inits.txt`, starting values must not pass for observations.
-    if starts := [each for each in data or () if INITS_FILE.search(Path(each).name)]:
-        typer.echo(f"Taken as starting values, not as data: {', '.join(starts)}", err=True)
+        require("jinja2", "matplotlib")
+    outputs = [path for path in (checkpoint, netcdf, csv, report) if path]
+    if coda:
+        outputs += coda_paths(coda, chains or files.sources.options.get("chains", CHAINS))
+    check_outputs(outputs, files.read)
+
     chosen: dict[str, Any] = {"chains": chains, "thin": thin}
     fit = dsl.sample(
-        model,
-        [each for each in data or () if each not in starts] or None,
-        inits=[*starts, *(inits or ())] or None,
+        files.sources,
+        inits=files.inits or None,
         monitor=monitor or None,
         warmup=warmup,
         draws=draws,
         seed=seed,
-        dialect=dialect,
         progress=progress,
         checkpoint=checkpoint,
         **{name: value for name, value in chosen.items() if value is not None},
     )
-    _print_summary(fit)
-    _write_all([(fit.save, netcdf), (fit.to_csv, csv), (fit.to_coda, coda), (fit.report, report)])
-    if not fit.converged:
-        raise typer.Exit(NOT_CONVERGED)
+    errors = _write_all([(fit.save, netcdf), (fit.to_csv, csv), (fit.to_coda, coda), (fit.report, report)])
+    if as_json:
+        return Outcome(fields=_as_fields(fit), converged=fit.converged, errors=errors)
+    return Outcome(text=_as_text(fit), converged=fit.converged, errors=errors)
 
 
-def _write_all(outputs: list[tuple[Any, Path | str | None]]) -> None:
-    """One bad path does not cost the other files."""
-    faults = []
+def _write_all(outputs: list[tuple[Any, Path | str | None]]) -> list[Exception]:
+    """One file that cannot be written does not cost the others."""
+    errors: list[Exception] = []
     for write, path in outputs:
         try:
             if path:
                 write(path)
-        except Error as fault:
-            faults.append(str(fault))
-    if faults:
-        raise Error("\n".join(faults))
+        except Error as error:
+            errors.append(error)
+    return errors
 
 
-def _print_summary(fit: "Fit") -> None:
+def _as_fields(fit: "Fit") -> dict[str, Any]:
+    chains, draws = fit.shape
+    return {
+        "converged": bool(fit.converged),
+        "chains": chains,
+        "draws": draws,
+        "seed": fit.seed,
+        "seconds": sum(fit.timings.values()),
+        "summary": rows_of(fit.summary(*fit.main_names)) if fit.main_names else {},
+    }
+
+
+def _as_text(fit: "Fit") -> str:
     from dsl.results.summary import as_text
 
+    paragraphs = []
     if fit.main_names:
-        typer.echo(as_text(fit.summary(*fit.main_names)).to_string(index_names=False))
-    if hidden := [name for name in fit.names if name not in fit.main_names]:
-        typer.echo(f"\nNot shown: {', '.join(hidden)}. Ask for a node with --monitor.")
+        paragraphs.append(as_text(fit.summary(*fit.main_names)).to_string(index_names=False))
+    if hidden := [name for name in (*fit.names, *fit.left_out) if name not in fit.main_names]:
+        paragraphs.append(f"Not shown: {', '.join(hidden)}. Ask for a node with --monitor.")
     chains, draws = fit.shape
     verdict = "Converged" if fit.converged else "NOT converged"
     seconds = sum(fit.timings.values())
-    typer.echo(f"\n{verdict}: {chains} chains of {draws} draws in {seconds:.1f} s, with seed {fit.seed}.")
+    paragraphs.append(
+        f"{verdict}: {chains} chains of {draws} draws in {seconds:.1f} s, with seed {fit.seed}."
+    )
+    return "\n\n".join(paragraphs)
