@@ -125,10 +125,10 @@ def read_data(path: Any, *, dialect: str | None = None) -> dict[str, np.ndarray]
     arrays = dict(data.values)
     for name, factor in data.unnumbered.items():
         if name in data.labels:
-            arrays[name] = LabelledArray.of(factor)
+            arrays[name] = LabelledArray.of(factor.codes, factor)
         elif name in data.unusable and looks_like_names(factor):
             reason = Unusable(f"holds labels such as {factor.labels[0]!r}, which are not numbers")
-            arrays[name] = LabelledArray.of(Text(factor, reason))
+            arrays[name] = LabelledArray.of(factor.codes, Text(factor, reason))
     return arrays
 
 

@@ -20,7 +20,7 @@ FAULT, NOT_CONVERGED = 1, 3  # exit statuses
 FileNames = Annotated[
     list[str],
     typer.Argument(
-        metavar="MODEL [DATA]...",
+        metavar="FILE...",
         help="A model file, a legacy project or a library model's name, and data files, in any order.",
     ),
 ]

@@ -81,13 +81,13 @@ class LabelledArray(np.ndarray):
     source: Factor | Text | None = None
 
     @classmethod
-    def of(cls, source: Factor | Text) -> "LabelledArray":
-        factor = source.as_labels if isinstance(source, Text) else source
-        array = factor.codes.copy().view(cls)
+    def of(cls, codes: np.ndarray, source: Factor | Text | None) -> "LabelledArray":
+        array = np.asarray(codes).view(cls)
         array.source = source
         return array
 
     def entry(self) -> Factor | Text | np.ndarray:
+        """What a reader would have made of these elements."""
         if self.source is None:
             return np.asarray(self)
         factor = self.source.as_labels if isinstance(self.source, Text) else self.source
@@ -98,18 +98,16 @@ class LabelledArray(np.ndarray):
 
     def __getitem__(self, index: Any) -> Any:
         part = super().__getitem__(index)
-        if isinstance(part, LabelledArray):
-            part.source = self.source
-        return part
+        return self.of(part, self.source) if isinstance(part, np.ndarray) else part
 
     def copy(self, *arguments: Any, **options: Any) -> Any:
-        return super().copy(*arguments, **options).view(LabelledArray)._with_source(self.source)
-
-    def __reduce__(self) -> Any:
-        return LabelledArray._restored, (np.asarray(self), self.source)
+        return self.of(super().copy(*arguments, **options), self.source)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.copy()
+
+    def __reduce__(self) -> Any:
+        return self.of, (np.asarray(self), self.source)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else np.asarray(array)
@@ -117,22 +115,13 @@ class LabelledArray(np.ndarray):
     def __repr__(self) -> str:
         return repr(np.asarray(self))
 
-    def _with_source(self, source: Factor | Text | None) -> "LabelledArray":
-        self.source = source
-        return self
 
-    @staticmethod
-    def _restored(codes: np.ndarray, source: Factor | Text | None) -> "LabelledArray":
-        return codes.view(LabelledArray)._with_source(source)
-
-
-def read_words(
-    words: Sequence[str | None], as_numbers: np.ndarray | Unusable, shape: tuple[int, ...] = (-1,)
-) -> Factor | Text | Unusable:
+def read_words(words: np.ndarray, as_numbers: np.ndarray | Unusable) -> Factor | Text | Unusable:
     """An array of words, where None is missing. `as_numbers` is their reading as numbers, or why it fails."""
-    labels = in_natural_order(word for word in words if word is not None)
+    listed = np.ravel(words).tolist()
+    labels = in_natural_order(set(listed) - {None})
     numbers = {None: np.nan} | {label: number for number, label in enumerate(labels, 1)}
-    codes = np.array([numbers[word] for word in words], np.float64).reshape(shape)
+    codes = np.array([numbers[word] for word in listed], np.float64).reshape(np.shape(words))
     factor = Factor(codes, labels, ordered=False)
     if isinstance(as_numbers, np.ndarray):
         return Text(factor, as_numbers)

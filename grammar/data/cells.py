@@ -92,7 +92,7 @@ def read_columns(
 def _as_text(cells: Sequence[Cell], place: Callable[[int], str]) -> Entry:
     texts = (cell if isinstance(cell, str) else f"{cell:.15g}" for cell in cells)
     words = [None if text.lower() in _MISSING else text for text in texts]
-    return read_words(words, _why_not_numbers(cells, place))
+    return read_words(np.array(words, object), _why_not_numbers(cells, place))
 
 
 def _why_not_numbers(cells: Sequence[Cell], place: Callable[[int], str]) -> Unusable:

@@ -102,39 +102,38 @@ def _read_entry(name: str, value: Any) -> Entry:
 
 def _starts_with_text(value: Any) -> bool:
     """A quick test, which spares long lists of numbers a second reading."""
+    if isinstance(value, np.ndarray) and value.dtype.kind == "O":
+        return _starts_with_text(np.ma.compressed(value)[:1].tolist())
     if isinstance(value, np.ndarray):
-        return value.dtype.kind in "OUT"
+        return value.dtype.kind in "UT"
     if isinstance(value, list | tuple):
         return _starts_with_text(next((item for item in value if item is not None), None))
     return isinstance(value, str)
 
 
 def _read_strings(name: str, value: Any, as_numbers: np.ndarray | Unusable) -> Entry:
-    """Read strings, nested to any depth, by putting each one's place in a list of words in its stead."""
-    words: list[str | None] = [None]
-    has_text = False
+    """Read strings, nested to any depth: each gives way to a number, and `to_array` arranges those."""
+    numbers: dict[str, int] = {}
 
-    def places(item: Any, depth: int) -> Any:
-        nonlocal has_text
+    def numbered(item: Any, depth: int) -> Any:
+        if isinstance(item, str):
+            return numbers.setdefault(item, len(numbers) + 1)
         if depth > MAX_RANK:
             raise Unusable
         item = without_frames(item)
-        if isinstance(item, np.ndarray) or hasattr(item, "__array__"):
-            item = np.ma.asarray(item).tolist()
+        if hasattr(item, "__array__"):
+            return numbered(np.ma.asarray(item).tolist(), depth + 1)
         if isinstance(item, list | tuple):
-            return [places(part, depth + 1) for part in item]
-        if isinstance(item, str):
-            has_text, word = True, plain(item).strip()
-        else:
-            number = _from_scalar(item)
-            word = "" if math.isnan(number) else f"{number:.15g}"
-        words.append(None if word in ("", "NA") else word)
-        return len(words) - 1
+            return [numbered(part, depth + 1) for part in item]
+        number = _from_scalar(item)  # among words, the number 10 is the label "10"
+        return None if math.isnan(number) else numbered(f"{number:.15g}", depth)
 
-    indices = np.nan_to_num(to_array(name, places(value, 0))).astype(int)
-    if not has_text or not any(words):
+    codes = to_array(name, numbered(value, 0))
+    spellings = (plain(text).strip() for text in numbers)
+    words = [None if word in ("", "NA") else word for word in spellings]
+    if not any(words):
         return as_numbers
-    return read_words([words[index] for index in indices.ravel().tolist()], as_numbers, indices.shape)
+    return read_words(np.array([None, *words])[np.nan_to_num(codes).astype(int)], as_numbers)
 
 
 def to_array(name: str, value: Any, depth: int = 0) -> np.ndarray:
@@ -179,6 +178,8 @@ def _from_sequence(name: str, items: Sequence[Any], depth: int) -> np.ndarray:
             return np.array(items, dtype=np.float64)
         except OverflowError:
             raise Unusable("holds an integer too large for a float") from None
+    if types <= {str, float, int, type(None)}:
+        return np.array([_from_scalar(item) for item in items])
     parts = [to_array(name, item, depth + 1) for item in items]
     rank = max(part.ndim for part in parts)
     for position, part in enumerate(parts):
