@@ -24,6 +24,7 @@ class _Default(int):
 
 
 CHAINS, THIN = _Default(4), _Default(1)
+_IN_A_TOOL: Any = _Default(False)  # `progress` in a run that one of our tools asks for, not the user
 
 
 def sample(
@@ -41,7 +42,6 @@ def sample(
     progress: bool = True,
     checkpoint: FilePath | None = None,
     executor: Executor | None = None,
-    _as_a_step: bool = False,
 ) -> Fit:
     """Sample a BUGS model's posterior.
 
@@ -59,7 +59,7 @@ def sample(
         with request.timed("compile"):
             found = model if isinstance(model, Model) else read_sources(model, data, dialect)
             compiled = prepare(found, data, dialect, reusable=False, seed=seed)
-            if not _as_a_step:  # a tool may mean to sample the prior
+            if progress is not _IN_A_TOOL:  # a tool may mean to sample the prior
                 require_observations(compiled.bound)
             if isinstance(found, Sources):
                 _follow_script(request, found, compiled, has_inits=inits is not None)
@@ -75,7 +75,7 @@ def sample(
 
 def sample_as_a_step(model: Model, **options: Any) -> Fit:
     """For tools that go on to use the fit: Ctrl-C stops the tool."""
-    fit = sample(model, progress=False, _as_a_step=True, **options)
+    fit = sample(model, progress=_IN_A_TOOL, **options)
     if any(run.interrupted for run in fit.runs):
         raise KeyboardInterrupt
     return fit

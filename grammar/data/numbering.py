@@ -37,27 +37,33 @@ def share_numbering(program: ir.Program, data: DataFile) -> DataFile:
     label_sets = settled | {name: factor.labels + settled.get(name, ()) for name, factor in columns.items()}
     keys = [factor for name, factor in data.unnumbered.items() if name not in mentioned]
 
-    values, labels = dict(data.values), dict(data.labels)
+    numbered: dict[str, Factor] = {}
     for group in _groups(links, label_sets):
-        names = sorted(place.name for place in group if isinstance(place, Values))
+        names = _names_in(group)
         own = {name: columns[name] for name in names if name in columns}
         known = [settled[name] for name in names if name in settled]
         numbers = [name for name in names if name in data.values and name not in own | data.labels]
-        if not known and _are_plain_indices(own, data, bool(numbers)):
+        if not known and _are_plain_indices(own, data, beside_numbers=bool(numbers)):
             continue
         numbering = _numbering(known, list(own.values()))
         if not known:
             numbering = _order_of_rows(numbering, group, keys, data) or numbering
-        for name, factor in own.items():
-            values[name], labels[name] = factor.renumbered(numbering), numbering
         for name in names:
-            if name in labels and numbering[: len(labels[name])] == labels[name]:
-                labels[name] = numbering
-        for name in numbers:
-            if (factor := _numbers_as_labels(data.values[name], numbering)) is not None:
-                values[name], labels[name] = factor.codes, numbering
-    unusable = {name: reason for name, reason in data.unusable.items() if name not in labels}
-    return replace(data, values=values, labels=labels, unusable=unusable, unnumbered={}, earlier_labels={})
+            if name in own:
+                numbered[name] = Factor(own[name].renumbered(numbering), numbering)
+            elif name in numbers:
+                if factor := _numbers_as_labels(data.values[name], numbering):
+                    numbered[name] = factor
+            elif name in data.labels and numbering[: len(data.labels[name])] == data.labels[name]:
+                numbered[name] = Factor(data.values[name], numbering)  # its numbers stand, among more labels
+    return replace(
+        data,
+        values=data.values | {name: factor.codes for name, factor in numbered.items()},
+        labels=data.labels | {name: factor.labels for name, factor in numbered.items()},
+        unusable={name: reason for name, reason in data.unusable.items() if name not in numbered},
+        unnumbered={},
+        earlier_labels={},
+    )
 
 
 def axis_labels(program: ir.Program, data: DataFile) -> dict[tuple[str, int], Labels]:
@@ -77,12 +83,16 @@ def axis_labels(program: ir.Program, data: DataFile) -> dict[tuple[str, int], La
         _connected(links.same),
     ):
         for group in groups:
-            names = (place.name for place in group if isinstance(place, Values))
-            numberings = {data.labels[name] for name in names if name in data.labels}
+            numberings = {data.labels[name] for name in _names_in(group) if name in data.labels}
             if len(numberings) == 1:
-                axes = (tuple(place) for place in group if isinstance(place, Axis))
-                found |= dict.fromkeys(axes, numberings.pop())  # type: ignore[arg-type]
+                axes = [(place.name, place.number) for place in group if isinstance(place, Axis)]
+                found |= dict.fromkeys(axes, numberings.pop())
     return found
+
+
+def _names_in(group: set[Place]) -> list[str]:
+    """The variables whose values are in a group."""
+    return sorted(place.name for place in group if isinstance(place, Values))
 
 
 def _links(program: ir.Program, data: DataFile) -> Links:
@@ -107,7 +117,7 @@ def _are_plain_indices(columns: dict[str, Factor], data: DataFile, beside_number
     labels = {label for factor in columns.values() for label in factor.labels}
     if any(name in data.labels for name in columns) or not all(map(str.isdecimal, labels)):
         return False
-    return beside_numbers or min(map(to_number, labels), default=1) == 1  # type: ignore[type-var]
+    return beside_numbers or min(map(float, labels), default=1) == 1
 
 
 def _groups(links: Links, label_sets: dict[str, Labels]) -> list[set[Place]]:
@@ -118,8 +128,7 @@ def _groups(links: Links, label_sets: dict[str, Labels]) -> list[set[Place]]:
     """
 
     def labels_in(group: set[Place]) -> set[str]:
-        names = (place.name for place in group if isinstance(place, Values))
-        return {label for name in names for label in label_sets.get(name, ())}
+        return {label for name in _names_in(group) for label in label_sets.get(name, ())}
 
     same = links.same + [(Values(name), Values(name)) for name in label_sets]
     subscripted = {place for group in _connected(same) if labels_in(group) for place in group}
@@ -131,17 +140,10 @@ def _groups(links: Links, label_sets: dict[str, Labels]) -> list[set[Place]]:
     firm_group = {place: group for group in _connected(firm) for place in group}
     groups = []
     for loose in _connected(same + links.in_step):
-        shared = [
-            (place, label)
-            for place in loose
-            if isinstance(place, Values)
-            for label in label_sets.get(place.name, ())
-        ]
-        if not shared:
-            continue
-        parts = _connected(
-            shared + [(place, id(firm_group[place])) for place in loose if place in firm_group]
-        )
+        # Labels join their columns, and the identity of a firm group joins its members.
+        shared = [(Values(name), label) for name in _names_in(loose) for label in label_sets.get(name, ())]
+        members = [(place, id(firm_group[place])) for place in loose if place in firm_group]
+        parts = _connected([*shared, *members])
         parts = [part & loose for part in parts if labels_in(part)]
         groups += [loose] if len(parts) == 1 else parts
     return groups

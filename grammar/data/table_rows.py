@@ -103,26 +103,30 @@ def _labelled_summaries(rows: list[Row]) -> Iterator[Row]:
         texts = [cell for cell in counts if isinstance(cell, str) and cell[:1].isalpha()]
         totals = set(filter(_TOTAL.fullmatch, texts))
         words = totals | set(filter(_STATISTIC.fullmatch, texts))
-        marked = [position for position, cell in enumerate(cells) if cell in words] if words else []
-        if not marked or len(marked) == len(rows):
+        if not words or words == counts.keys():
             continue
-        first = marked[0]
-        if not any(_is_text(cell) for cell in counts if cell not in words):  # among numbers, or on its own
-            has_numbers = any(_number(cell) is not None for cell in counts)
-            if has_numbers or (marked[-1] == len(rows) - 1 == first + len(marked) - 1 and totals):
-                yield rows[first]
+
+        # The word stands in a column of numbers, such as the subjects' numbers.
+        others = counts.keys() - words - {""}
+        if others and all(map(is_value, others)):
+            pairs = zip(rows, cells, strict=True)
+            yield from (
+                row for row, cell in pairs if cell in totals or (cell in words and cell == row.filled[0])
+            )
+
+        # The table ends with such rows, each with a word that no other row has.
         start = len(rows)
         while cells[start - 1] in words and counts[cells[start - 1]] == 1:
             start -= 1
-        if start < len(rows) and (
-            totals & set(cells[start:])
-            or rows[start].empty_above
-            or (start < len(rows) - 1 and _summarises(rows[start], rows[:start], with_spread=True))
-        ):
-            yield rows[start]
-        ends = [position for position in marked if cells[position] in totals]
+        if closing := rows[start:]:
+            is_computed = len(closing) > 1 and _summarises(closing[0], rows[:start], with_spread=True)
+            if totals & set(cells[start:]) or closing[0].empty_above or is_computed:
+                yield closing[0]
+
+        # A subtotal follows each block of rows. Two that add up are evidence enough.
+        ends = [position for position, cell in enumerate(cells) if cell in totals][:2]
         if ends and all(
-            _summarises(rows[end], rows[above + 1 : end]) for above, end in pairwise([-1, *ends[:2]])
+            _summarises(rows[end], rows[above + 1 : end]) for above, end in pairwise([-1, *ends])
         ):
             yield rows[ends[0]]
 

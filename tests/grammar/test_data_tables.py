@@ -62,6 +62,7 @@ def test_other_cells_settle_a_number_with_two_readings(text, expected):
         ("x;y\n1;0.5\n2;0,5", "decimal point in line 2, but a decimal comma in line 3"),
         ("x,y\n1,2\n2,3x", "'3x' in line 3"),
         ("x,y\n1,2\n2,dead", "'dead' in line 3"),
+        ("x,y\n1,2\n2,M\n3,1", "'M' in line 3"),
         ("x,y\n1,#DIV/0!", "#DIV/0!"),
         ("x,y\n1,2020-01-15", "2020-01-15"),
         ("x,y\n1,12%", "12%"),
