@@ -69,7 +69,7 @@ def require_observations(model: BoundModel) -> None:
         stochastic[0].name: stochastic[0]
     }
     pairs = [(given, name) for given in unused for name in outcomes]
-    given, name = max(pairs, key=lambda pair: SequenceMatcher(None, *map(str.lower, pair)).ratio())
+    given, name = max(pairs, key=lambda pair: SequenceMatcher(None, pair[0].lower(), pair[1].lower()).ratio())
     listed = ", ".join(unused[:SHOWN_VALUES]) + " and others" * (len(unused) > SHOWN_VALUES)
     raise Error(
         f"no node is observed, so this would sample the prior: the model never uses {listed} "

@@ -140,7 +140,8 @@ class _Tracer:
 
     def _upstream(self, steps: list[Step], only_non_finite: bool = False) -> Iterator[Step]:
         """The expressions that these are computed from, nearest first. Stochastic nodes end the walk."""
-        queue, seen = list(steps), set()
+        queue = list(steps)
+        seen: set[tuple[str, int]] = set()
         for expression, rows in queue:
             if isinstance(expression, ir.Variable) and expression.name in rows.counters:
                 continue
@@ -185,8 +186,10 @@ class _Tracer:
         if variable.subscripts is None:
             return positions.ravel()
         positions = fitted(positions, variable, len(variable.subscripts))
-        slots = zip(variable.subscripts, positions.shape, strict=True)
-        subscripts = [self.scope.subscript(slot, rows, length) for slot, length in slots]
+        subscripts = [
+            self.scope.subscript(slot, rows, positions.shape[axis])
+            for axis, slot in enumerate(variable.subscripts)
+        ]
         if any(subscript.unknown is not None for subscript in subscripts):
             return np.empty(0, int)
         return np.ravel(positions[open_mesh(variable, subscripts, positions.shape, rows)])
