@@ -1,5 +1,9 @@
-"""The model's densities in BUGS's own terms: no rewrites, and all constants included."""
+"""The model's densities in BUGS's own terms: no rewrites, and all constants included.
 
+These add cells to the graph, so pass a fork of a model that others share.
+"""
+
+from dsl.backend.analysis.partial_rows import has_margins, observed_margins, partly_observed
 from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.factors import BoundModel
 from dsl.backend.binding.observable import OBSERVABLES
@@ -13,20 +17,23 @@ def _sum(graph: Graph, terms: list[Ids]) -> Ids:
 
 def log_joint(model: BoundModel) -> Ids:
     graph = model.graph
-    terms = [each.log_density(graph).ids for each in model.factors]
-    terms += [each.log_density(graph).ids for each in (*model.constraints, *model.implied)]
+    terms = [term.log_density(graph).ids for term in (*model.factors, *model.constraints, *model.implied)]
     return _sum(graph, [*terms, *(ids for ids, _ in model.potentials)])
 
 
 def deviance(model: BoundModel, roles: Roles) -> Ids:
-    """Minus twice the data's log density. A censored observation counts in WinBUGS, and not in JAGS."""
+    """Minus twice the data's log density. A censored observation counts in WinBUGS, and not in JAGS.
+
+    A row with missing elements counts with the margin of the others, or as a whole where none is known.
+    """
     graph = model.graph
-    terms = [
-        each.log_density(graph).ids
-        for each in roles.observed
-        if each.statement.distribution.function not in OBSERVABLES
+    factors = [
+        factor for factor in roles.observed if factor.statement.distribution.function not in OBSERVABLES
     ]
+    for rows in partly_observed(graph, roles.sampled):
+        factors += observed_margins(graph, rows) if has_margins(rows) else [rows]
+    terms = [factor.log_density(graph).ids for factor in factors]
     for factor in roles.censored if model.dialect != "jags" else ():
-        if any(each.kind != "T" for each in factor.statement.bounds):
+        if any(bounds.kind != "T" for bounds in factor.statement.bounds):
             terms.append(factor.log_mass(graph, factor.censoring).broadcast_to((len(factor),)).ids)
     return (-2 * Cells(graph, _sum(graph, terms))).resolved

@@ -1,4 +1,4 @@
-"""Which factors of a model are its data, and the likelihood of each observation."""
+"""A model's observations one by one: their names, likelihoods and replicates."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,68 +6,24 @@ from functools import cached_property
 
 import numpy as np
 
+from dsl.backend.analysis.partial_rows import has_margins, observed_margins, partly_observed
+from dsl.backend.analysis.prior import forked
+from dsl.backend.analysis.readings import Readings, name_of
 from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.factors import BoundModel, Factor, Interval
 from dsl.backend.binding.observable import OBSERVABLES
 from dsl.backend.binding.rows import element_name
-from dsl.backend.graph import ops
 from dsl.backend.graph.cells import Cells, row_keys
-from dsl.backend.graph.cone import Cone
-from dsl.backend.graph.store import Floats, Graph, Ids, joined
+from dsl.backend.graph.store import Floats, Graph, Ids
 from dsl.grammar.errors import Error
 
 EXACT_MEANS: dict[str, Callable[..., Cells]] = {
     "dbern": lambda p: p,
     "dbin": lambda p, n: p * n,
     "dpois": lambda mean: mean,
+    "dnorm": lambda mean, precision: mean,
 }
-EXACT_MEANS["dnorm"] = lambda mean, precision: mean
-
-
-def name_of(factor: Factor) -> str:
-    return factor.statement.target.name
-
-
-def is_hard_constraint(graph: Graph, factor: Factor) -> bool:
-    """Whether it is `1 ~ dbern(step(...) * ...)`, which restricts the prior and is no observation."""
-    if not factor.observed or factor.distribution.name != "dbern" or (graph.value[factor.x] != 1).any():
-        return False
-    pending = Cells(graph, factor.parameters[0])
-    while (product := pending.made_by(ops.MULTIPLY) & ~pending.known).any():
-        sides = [pending[product].operand(side).resolved for side in (0, 1)]
-        pending = Cells(graph, np.unique(joined([pending.resolved[~product], *sides])))
-    return bool((pending.made_by(ops.LESS) | pending.made_by(ops.LESS_EQUAL)).all())
-
-
-def _only_bounds_parameters(model: BoundModel, roles: Roles, subjects: list[Ids]) -> bool:
-    """Whether ordinary observations inform every unknown that these cells read, and none is in the data."""
-    graph, unknowns = model.graph, model.unknowns
-    read = unknowns[Cone(graph, subjects, [unknowns]).reached[unknowns]]
-    ordinary = [each for each in roles.observed if each.distribution.name not in OBSERVABLES]
-    informed = Cone(graph, [ids for each in ordinary for ids in each.parents]).reached
-    recorded = graph.mask(*(each.x for each in model.factors if name_of(each) in model.data.values))
-    return bool((informed[read] & ~recorded[read]).all())
-
-
-def is_data(model: BoundModel, roles: Roles, factor: Factor) -> bool:
-    """`I(,)` and `dinterval` record an observation or bound a parameter: see docs/evaluation.md."""
-    graph = model.graph
-    if factor.distribution.name == "dinterval":
-        one_sided = factor.parameters[1].shape[1] == 1 and np.ptp(graph.value[factor.x]) == 0
-        return not (one_sided and _only_bounds_parameters(model, roles, [factor.parameters[0]]))
-    if factor.observed:
-        return not is_hard_constraint(graph, factor)
-    if graph.known[factor.x].any():
-        return True
-    if not factor.censoring.ends or factor.conditional:
-        return False
-    if name_of(factor) in model.data.values:
-        return factor.distribution.draw is not None
-    if all(each.kind == "T" for each in factor.statement.bounds):  # it has absorbed a dinterval or dround
-        restricted = len(factor.censoring.ends) == 1 and _only_bounds_parameters(model, roles, [factor.x])
-        return factor.distribution.draw is not None and not restricted
-    has_children = any(each.statement is factor.statement for each in roles.sampled)
-    return not has_children and not graph.literal[joined(factor.censoring.ends)].all()
+IF_IT_IS_REAL = "If {name} is a real outcome, dsl.predict draws it."
 
 
 def log_likelihood(graph: Graph, factor: Factor) -> Cells:
@@ -84,19 +40,39 @@ def unit_totals(values: Floats, units: Ids) -> Floats:
 
 
 class Observations:
-    """An observation is one row of a `~` statement. They are in order of subscripts, then of statements."""
+    """An observation is one row of a `~` statement. They are in order of subscripts, then of statements.
+
+    Their cells are added to `self.model`, which is a fork. Read them with `draws.for_fork(self.model)`.
+    """
 
     def __init__(self, model: BoundModel, roles: Roles) -> None:
-        self.model, self.roles = model, roles
-        self.factors = [each for each in (*roles.observed, *roles.censored) if is_data(model, roles, each)]
-        indirect = [each for each in self.factors if each.statement.distribution.function in OBSERVABLES]
-        for factor in indirect + [each for each in roles.sampled if is_data(model, roles, each)]:
+        self.model = model = forked(model)
+        self.roles, self.readings, graph = roles, Readings(model), model.graph
+        # A censored row with fixed parents is no term of the sampled density, but has its likelihood.
+        fixed = [
+            part
+            for factor in roles.forward
+            if factor.censoring.ends
+            for part in factor.where(~factor.rows_with(~graph.known, *factor.parents))
+        ]
+        complete = list(filter(self.readings.is_observation, (*roles.observed, *roles.censored, *fixed)))
+        self.partial = partly_observed(graph, roles.sampled)
+        unusable = [factor for factor in complete if factor.statement.distribution.function in OBSERVABLES]
+        unusable += [rows for rows in self.partial if not has_margins(rows)]
+        unusable += [
+            rows for rows in roles.sampled if rows.censoring.ends and self.readings.is_observation(rows)
+        ]
+        for factor in unusable:
             raise Error(
                 f"{model.element(factor, 0)} is observed only in part, or through other unknowns, "
                 "so it has no likelihood of its own",
                 factor.span,
                 "dsl.evidence and dsl.bayes_factor do work for this model.",
             )
+        self.whole_rows = complete + self.partial  # as they are drawn; `factors` has only what was seen
+        self.factors = complete + [
+            margin for rows in self.partial for margin in observed_margins(graph, rows)
+        ]
         if not self.factors:
             raise Error(f"{model.program.source.name} has no observed node", hint="Pass its data.")
         self.source = np.repeat(np.arange(len(self.factors)), list(map(len, self.factors)))
@@ -172,18 +148,7 @@ class Observations:
         return self.replicate(factor)
 
     def refuse_trick(self, factor: Factor) -> None:
-        graph, constant = self.model.graph, {"dpois": 0, "dbern": 1}.get(factor.distribution.name)
-        trick = constant is not None and (graph.value[factor.x] == constant).all()
-        if trick:  # but a rate that is a plain node or a number can give such data
-            parameter = factor.parameters[0]
-            trick = not (graph.known[parameter] | np.isin(parameter, self.model.unknowns)).all()
-        if trick or factor.distribution.draw is None:
-            raise Error(
-                f"{name_of(factor)} looks like the zeros or ones trick, or has no way to be drawn, "
-                "so other data cannot be simulated or predicted",
-                factor.span,
-                "Give the real outcome a distribution: dsl.register_distribution adds one.",
-            )
+        self.readings.require_drawable(factor, IF_IT_IS_REAL)
 
     def kinds(self, with_values: bool) -> Ids:
         """A number shared by the observations with the same distribution, and if asked the same value."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from dsl.backend.adaptation.modes import ELSEWHERE
 from dsl.backend.adaptation.start import position_from
-from dsl.backend.analysis.observations import name_of
+from dsl.backend.analysis.readings import name_of
 from dsl.backend.estimators.bridge import fitted_normal, log_density
 from dsl.backend.graph.store import Floats, Ids, joined
 from dsl.backend.lowering.target import Target

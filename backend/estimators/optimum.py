@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsl.backend.adaptation.start import NoStart, find_starts, first_settings, repair
-from dsl.backend.analysis.observations import is_data
+from dsl.backend.analysis.readings import Readings
 from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.factors import Factor
 from dsl.backend.estimators.bfgs import Minima, minimise
@@ -71,7 +71,7 @@ class Maximiser:
         model, roles = replace(variant.model, graph=variant.model.graph.fork()), variant.roles
         graph, continuous = model.graph, roles.unknowns(model.graph, discrete=False)
         latent = [each for each in roles.sampled if each.distribution.discrete]
-        data = [each for each in roles.censored if is_data(model, roles, each)]
+        data = list(filter(Readings(model).is_observation, roles.censored)) if roles.censored else []
         roots = [ids for each in (*roles.observed, *latent, *data) for ids in (each.x, *each.parents)]
         self.parameters = continuous[Cone(graph, roots, [continuous, variant.given]).reached[continuous]]
         switch = graph.leaves(())

@@ -5,7 +5,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from dsl.backend.analysis.observations import Observations, log_likelihood, name_of
+from dsl.backend.analysis.observations import Observations, log_likelihood
+from dsl.backend.analysis.opening import blank_outcomes, recodings, without_definitions
+from dsl.backend.analysis.readings import name_of
 from dsl.backend.analysis.roles import Roles, assign_roles
 from dsl.backend.binding import bind
 from dsl.backend.binding.factors import BoundModel, Factor, Interval
@@ -64,8 +66,25 @@ def reweighted(observations: Observations, units: Ids | None = None) -> Variant:
         [each for each in factors if each not in observations.factors]
         for factors in (roles.observed, roles.censored)
     )
-    roles = replace(roles, observed=observed + weighted, censored=censored)
+    roles = replace(roles, observed=observed + weighted, censored=censored, sampled=_parameters(observations))
     return Variant(model, roles, weights, np.ones(len(weights)))
+
+
+def _parameters(observations: Observations) -> list[Factor]:
+    """The sampled factors without the partly observed rows, whose margins have taken their place."""
+    graph, roles = observations.model.graph, observations.roles
+    if not observations.partial:
+        return roles.sampled
+    is_read = Cone(graph, roles.roots, [roles.unknowns(graph)]).reached & ~graph.known[: graph.size]
+    for rows in observations.partial:
+        if is_read[rows.x].any():
+            message = (
+                f"other nodes depend on the missing elements of {name_of(rows)}, so it cannot be left out"
+            )
+            raise Error(message, rows.span, "dsl.evidence and dsl.bayes_factor do work for this model.")
+    return [
+        part for factor in roles.sampled for part in factor.where(~factor.rows_with(graph.known, factor.x))
+    ]
 
 
 def _weighted(factor: Factor, weight: Cells, *inputs: Cells) -> Cells:
@@ -96,7 +115,7 @@ def values_read(block: tuple[ir.Statement, ...], names: set[str]) -> list[ir.Sta
 def refuse_derived_data(observations: Observations) -> None:
     """What a data block makes of the outcomes would not follow them when they change."""
     program, outcomes = observations.model.program, set(observations.variables.tolist())
-    for statement in values_read(program.data, outcomes):
+    for statement in values_read(without_definitions(program.data, recodings(program, outcomes)), outcomes):
         if isinstance(statement, ir.Deterministic | ir.Stochastic):
             raise Error(
                 f"{statement.target.name} is computed from the outcomes in the data block, "
@@ -114,6 +133,10 @@ class OpenModel:
 
     def __init__(self, closed: Observations) -> None:
         self.closed, original = closed, closed.model
+        for rows in closed.partial:
+            raise Error(
+                f"rows of {name_of(rows)} are observed in part, so others cannot take their place", rows.span
+            )
         self.elements: dict[str, Mask] = {}
         for factor in sorted(closed.factors, key=name_of):
             shape = original.variables[name_of(factor)].shape
@@ -139,7 +162,7 @@ class OpenModel:
         return joined([model.variables[name][chosen] for name, chosen in self.elements.items()])
 
     def _bind(self) -> BoundModel:
-        original, recipe = self.closed.model, Recipe.of(self.closed.model)
+        original = self.closed.model
         refuse_derived_data(self.closed)
         for statement in ir.statements(original.program.data + original.program.model):
             computed = isinstance(statement, ir.Deterministic) and statement.target.name in self.elements
@@ -149,16 +172,8 @@ class OpenModel:
                     statement.span,
                     f"Supply {name} as data.",
                 )
-        blank = {
-            name: np.where(
-                chosen, np.nan, original.graph.value[original.variables[name].ravel()].reshape(chosen.shape)
-            )
-            for name, chosen in self.elements.items()
-        }
         try:
-            return bind(
-                recipe.program, replace(recipe.data, values=recipe.data.values | blank), recipe.dialect
-            )
+            return bind(*blank_outcomes(original, self.elements), original.dialect)
         except Error as fault:
             raise self._unopened(fault) from None
 

@@ -1,6 +1,7 @@
 """What every method of evaluation does with its arguments, and how it says that a result is in doubt."""
 
 import warnings
+from collections.abc import Sequence
 from numbers import Integral
 from pathlib import PurePath
 from typing import Any
@@ -24,9 +25,17 @@ def doubt(message: str) -> None:
     warnings.warn(message, EvaluationWarning, stacklevel=3)
 
 
-def inspect(run: Run) -> None:
+def inspect(run: Run, subject: str = "the prior") -> None:
     for complaint in complaints(run, open_ended=True):
-        warnings.warn(f"In sampling the prior: {complaint}", SamplingWarning, stacklevel=2)
+        warnings.warn(f"In sampling {subject}: {complaint}", SamplingWarning, stacklevel=2)
+
+
+def inspect_refit(run: Run) -> None:
+    inspect(run, "the model again")
+
+
+def as_names(names: str | Sequence[str]) -> set[str]:
+    return {names} if isinstance(names, str) else set(names)
 
 
 def seeds_of(seed: int | None, subject: Any = None) -> np.random.SeedSequence:

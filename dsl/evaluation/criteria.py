@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dsl.backend.adaptation.diagnostics import mean_ess
-from dsl.backend.analysis.observations import Observations
-from dsl.backend.estimators.bridge import log_mean_exp
-from dsl.backend.estimators.pointwise import held_out
+from dsl.backend.estimators.importance import Smoothed
+from dsl.backend.estimators.likelihood import Likelihood, likelihood_of
+from dsl.backend.estimators.pointwise import HeldOut, held_out_of
+from dsl.backend.estimators.prior import integral_by_chains
+from dsl.backend.estimators.walls import walling_units, without_unit
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.program import Program
-from dsl.backend.graph.store import Floats
-from dsl.evaluation.arguments import as_fit, choice, doubt, observations_of, title
+from dsl.backend.graph.store import Floats, Mask
+from dsl.evaluation.arguments import as_fit, choice, doubt, inspect_refit, seeds_of, title
+from dsl.evaluation.evidence import joint_integral
 from dsl.evaluation.units import Units
 from dsl.fit import Fit
 from dsl.grammar.errors import Error
@@ -22,7 +25,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 WORRYING_VARIANCE = 0.4  # of one observation's log likelihood (Vehtari, Gelman and Gabry, 2017)
+WORRYING_K = 0.7  # Pareto's, from the same paper
 LARGEST_WEIGHT = 0.02  # the share that one draw may have of unsmoothed weights
+MOST_REFITS = 10  # for units that wall the posterior in; more would be a cross-validation
+LEAST_DRAWS, LEAST_DRAWS_A_CHAIN = 100, 4
 INSTEAD = "dsl.cross_validate refits the model instead."
 
 
@@ -50,28 +56,46 @@ class Dic:
         return f"<DIC {self.value:.2f} ± {self.error:.2f}, pD {self.p:.2f} ({self.penalty})>"
 
 
+class LogLikelihoods(dict[str, Floats]):
+    """An array for each observed variable. One observation's name, such as "y[4,2]", is a key too."""
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        super().__init__(likelihood.by_variable())
+        self._likelihood = likelihood
+
+    def __missing__(self, key: str) -> Floats:
+        observations, spelt = self._likelihood.observations, str(key).replace(" ", "")
+        if spelt not in observations.names:
+            raise KeyError(key)
+        place = observations.names.index(spelt)
+        name = str(observations.variables[place])
+        return self[name][:, :, *observations.subscripts[place, self._likelihood.axes_of(name)]]
+
+
 def log_likelihood(fit: Fit) -> dict[str, Floats]:
-    """Each observation's log likelihood given all the unknowns, as (chain, draw), by name."""
-    observations = observations_of(fit.model)
-    return dict(zip(observations.names, np.moveaxis(_pointwise(fit, observations), -1, 0), strict=True))
+    """For each observed variable, (chain, draw, ...) of its log likelihood given all the unknowns.
+
+    It has the variable's own shape, with NaN for missing elements. A multivariate row has one value.
+    """
+    return LogLikelihoods(_likelihood(as_fit(fit, None, None)))
 
 
-def _pointwise(fit: Fit, observations: Observations) -> Floats:
-    return fit.cell_draws[observations.log_likelihoods]
+def _likelihood(fit: Fit) -> Likelihood:
+    return likelihood_of(fit.cell_draws, fit.model.roles)
 
 
-def _by_unit(fit: Fit, by: Any) -> tuple[Floats, list[str]]:
-    observations = observations_of(fit.model)
-    units = Units(observations, by)
-    if min(fit.shape[0] * fit.shape[1] // 25, fit.shape[1]) < 4:
-        raise Error("this criterion needs at least 100 draws", hint="Leave `draws` out.")
-    values, unsummed = held_out(observations, units.of, fit.cell_draws)
-    if unsummed.size:
+def _by_unit(fit: Fit, by: Any) -> tuple[HeldOut, Units]:
+    likelihood = _likelihood(fit)
+    units = Units(likelihood.observations, by)
+    if math.prod(fit.shape) < LEAST_DRAWS or fit.shape[1] < LEAST_DRAWS_A_CHAIN:
+        raise Error(f"this criterion needs at least {LEAST_DRAWS} draws", hint="Sample more `draws`.")
+    held_out = held_out_of(likelihood, units.of)
+    if held_out.unsummed.size:
         doubt(
             f"The criterion for {title(fit.model)} is probably too high: it is conditional on "
-            f"{fit.model.bound.listed(unsummed, 2)}, which cannot be summed out. {INSTEAD}"
+            f"{fit.model.bound.listed(held_out.unsummed, 2)}, which cannot be summed out. {INSTEAD}"
         )
-    return values, units.names
+    return held_out, units
 
 
 def standard_error(pointwise: Floats) -> float:
@@ -80,7 +104,7 @@ def standard_error(pointwise: Floats) -> float:
         return math.sqrt(len(pointwise) * pointwise.var(ddof=1)) if len(pointwise) > 1 else math.nan
 
 
-def _accuracy(method: str, names: list[str], **columns: Floats) -> PredictiveAccuracy:
+def _accuracy(method: str, names: list[str], **columns: Any) -> PredictiveAccuracy:
     import pandas as pd
 
     elpd, table = columns["elpd"], pd.DataFrame(columns, index=names)
@@ -91,45 +115,72 @@ def _accuracy(method: str, names: list[str], **columns: Floats) -> PredictiveAcc
 
 def listed(names: list[str], chosen: np.ndarray) -> str:
     places = np.flatnonzero(chosen)
-    return ", ".join(names[each] for each in places[:4]) + f" and {len(places) - 4} more" * (len(places) > 4)
+    return ", ".join(names[place] for place in places[:4]) + f" and {len(places) - 4} more" * (
+        len(places) > 4
+    )
 
 
 def loo(fit: Any, data: Any = None, *, by: Any = None, seed: int | None = None) -> PredictiveAccuracy:
-    """Leave-one-out predictive accuracy by Pareto-smoothed importance sampling, with no refitting."""
-    from arviz_stats.base import array_stats
+    """Leave-one-out predictive accuracy by Pareto-smoothed importance sampling.
 
+    Only an observation that puts a hard limit on the unknowns is left out by refitting.
+    """
     fit = as_fit(fit, data, seed)
-    values, names = _by_unit(fit, by)
-    count = values.shape[0] * values.shape[1]
-    efficiency = np.nan_to_num(mean_ess(np.exp(values - values.max(axis=(0, 1)))) / count, nan=1.0)
-    flat, pareto_k = values.reshape(count, -1), np.full(len(names), np.nan)
-    elpd = -log_mean_exp(-flat)  # plain importance sampling stands where ties leave no tail to fit
-    unreliable = elpd - flat.min(axis=0) > math.log(LARGEST_WEIGHT * count)
-    tails = np.quantile(flat, [0, 0.002, 0.2], axis=0, method="higher")
-    for each in np.flatnonzero((tails[0] < tails[1]) & (tails[1] < tails[2])):
-        with np.errstate(all="ignore"):
-            smoothed, k, _ = array_stats.loo(values[..., each], r_eff=max(efficiency[each], 0.3))
-        if np.isfinite(smoothed):
-            elpd[each], pareto_k[each] = smoothed, k
-            unreliable[each] = k > min(0.7, 1 - 1 / math.log10(count))
-    if unreliable.any():
-        doubt(f"PSIS-LOO of {title(fit.model)} is unreliable for {listed(names, unreliable)}. {INSTEAD}")
-    p = log_mean_exp(flat) - elpd
-    return _accuracy("PSIS-LOO", names, elpd=elpd, p=p, pareto_k=pareto_k)
+    held_out, units = _by_unit(fit, by)
+    smoothed = held_out.smoothed
+    elpd, is_unreliable = smoothed.elpd.copy(), _is_unreliable(smoothed, held_out.count)
+    is_wall, refitted = _refit_walls(fit, units, seed)
+    elpd[is_refitted := ~np.isnan(refitted)] = refitted[~np.isnan(refitted)]
+    if (is_unreliable := (is_unreliable | is_wall) & ~is_refitted).any():
+        names = listed(units.names, is_unreliable)
+        doubt(f"PSIS-LOO of {title(fit.model)} is unreliable for {names}. {INSTEAD}")
+    pareto_k = np.where(is_refitted, np.nan, smoothed.pareto_k)
+    return _accuracy(
+        "PSIS-LOO", units.names, elpd=elpd, p=held_out.moments.log_mean - elpd, pareto_k=pareto_k
+    )
+
+
+def _is_unreliable(smoothed: Smoothed, draws: int) -> Mask:
+    has_heavy_tail = smoothed.pareto_k > min(WORRYING_K, 1 - 1 / math.log10(draws))
+    return np.where(np.isnan(smoothed.pareto_k), smoothed.largest_share > LARGEST_WEIGHT, has_heavy_tail)
+
+
+def _walls(fit: Fit, units: Units, seed: int | None) -> Mask:
+    likelihood, rng = _likelihood(fit), np.random.default_rng(seeds_of(seed, fit))
+    return np.isin(
+        np.arange(len(units)), walling_units(likelihood.observations, units.of, likelihood.draws, rng)
+    )
+
+
+def _refit_walls(fit: Fit, units: Units, seed: int | None) -> tuple[Mask, Floats]:
+    """Which units wall the posterior in, and the exact elpd of each; NaN where it was not found."""
+    is_wall, elpd = _walls(fit, units, seed), np.full(len(units), np.nan)
+    walls = np.flatnonzero(is_wall)
+    if len(walls) > MOST_REFITS or len(fit.model.targets) > 1:
+        return is_wall, elpd
+    for unit, own_seed in zip(walls, seeds_of(seed, fit).spawn(len(walls)), strict=True):
+        try:
+            model = without_unit(_likelihood(fit).observations, units.of == unit)
+            rest = integral_by_chains(model, own_seed, inspect_refit)
+            elpd[unit] = joint_integral(fit, "bridge", seed).log - rest.log
+        except Error:  # as where the unit was all that an improper prior had; the caller warns of it
+            continue
+    return is_wall, elpd
 
 
 def waic(fit: Any, data: Any = None, *, by: Any = None, seed: int | None = None) -> PredictiveAccuracy:
     """The widely applicable information criterion, on the scale of `loo`. Times -2, it is a deviance."""
     fit = as_fit(fit, data, seed)
-    values, names = _by_unit(fit, by)
-    values = values.reshape(-1, len(names))
-    p = values.var(axis=0, ddof=1)
-    if (bad := p > WORRYING_VARIANCE).any():
-        doubt(
-            f"WAIC of {title(fit.model)} is unreliable for {listed(names, bad)}, "
-            "whose log likelihood varies too much. Try dsl.loo."
-        )
-    return _accuracy("WAIC", names, elpd=log_mean_exp(values) - p, p=p)
+    held_out, units = _by_unit(fit, by)
+    p = held_out.moments.variance
+    for is_unreliable, reason in (
+        (p > WORRYING_VARIANCE, "whose log likelihood varies too much"),
+        (_walls(fit, units, seed), "which puts a hard limit on the unknowns"),
+    ):
+        if is_unreliable.any():
+            names = listed(units.names, is_unreliable)
+            doubt(f"WAIC of {title(fit.model)} is unreliable for {names}, {reason}. Try dsl.loo.")
+    return _accuracy("WAIC", units.names, elpd=held_out.moments.log_mean - p, p=p)
 
 
 def dic(fit: Any, data: Any = None, *, penalty: str | None = None, seed: int | None = None) -> Dic:
@@ -139,15 +190,8 @@ def dic(fit: Any, data: Any = None, *, penalty: str | None = None, seed: int | N
     half the deviance's "variance". The second is the default only where the first is not defined.
     """
     fit = as_fit(fit, data, seed)
-    observations, bound = observations_of(fit.model), fit.model.bound
-    deviances = -2 * _pointwise(fit, observations).sum(axis=-1)
-    mean, cells = float(deviances.mean()), observations.log_likelihoods
-    parents = bound.unknowns[Cone(bound.graph, [cells], [bound.unknowns]).reached[bound.unknowns]]
-    at_means = math.nan
-    if not np.isin(parents, fit.model.roles.unknowns(bound.graph, discrete=True)).any():
-        means = fit.cell_draws[parents].mean(axis=(0, 1))
-        at_means = -2 * float(Program(bound.graph, [cells], [parents]).evaluate(1, [means[None]])[0].sum())
-    default = "plug-in" if math.isfinite(at_means) else "variance"
+    deviances, at_means = -2 * _likelihood(fit).totals, _deviance_at_means(fit)
+    mean, default = float(deviances.mean()), "plug-in" if math.isfinite(at_means) else "variance"
     penalty = choice("penalty", penalty or default, ("plug-in", "variance"))
     if penalty == "plug-in" and default != penalty:
         raise Error("the deviance has no value at the posterior means", hint="Use penalty='variance'.")
@@ -159,3 +203,18 @@ def dic(fit: Any, data: Any = None, *, penalty: str | None = None, seed: int | N
             "Use penalty='variance', or dsl.loo."
         )
     return Dic(mean + p, error, p, mean, penalty)
+
+
+def _deviance_at_means(fit: Fit) -> float:
+    """NaN if the likelihood has a discrete parent, whose mean is no value of it."""
+    observations = _likelihood(fit).observations
+    graph, unknowns, cells = (
+        observations.model.graph,
+        observations.model.unknowns,
+        observations.log_likelihoods,
+    )
+    parents = unknowns[Cone(graph, [cells], [unknowns]).reached[unknowns]]
+    if np.isin(parents, fit.model.roles.unknowns(graph, discrete=True)).any():
+        return math.nan
+    means = fit.cell_draws[parents].mean(axis=(0, 1))
+    return -2 * float(Program(graph, [cells], [parents]).evaluate(1, [means[None]])[0].sum())

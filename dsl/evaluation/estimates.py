@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dsl.backend.analysis.observations import name_of
+from dsl.backend.analysis.readings import name_of
 from dsl.backend.estimators.optimum import Maxima, Maximiser, hierarchical
 from dsl.backend.estimators.variants import Variant
 from dsl.backend.graph.cone import Cone
@@ -16,9 +16,9 @@ from dsl.backend.passes.summing.summation import MOST_STATES
 from dsl.backend.sampling.draws import Draws
 from dsl.backend.sampling.run import WindowTooNarrow, check_window
 from dsl.evaluation.arguments import as_model, doubt, observations_of, seeds_of, title, uncut, whole
-from dsl.fit import select
 from dsl.grammar.errors import Error
 from dsl.model import Model
+from dsl.results.nodes import Nodes
 
 STARTS, CHECKED_DRAWS = 24, 500
 NOTHING_GIVEN = np.empty((1, 0))
@@ -37,14 +37,13 @@ class Estimate:
     _draws: Draws
 
     def __getitem__(self, key: str) -> Any:
-        _, cells, places = select(self.model, key)
-        return self.cell_draws[cells.reshape(-1)[places]][0, 0]
+        return Nodes(self.model.bound, self.model.roles).find(key).read(self._draws)[0, 0]
 
     @property
     def values(self) -> dict[str, float]:
         """Each estimated element by name."""
         return dict(
-            zip(self.model.bound.names(self._cells), self.cell_draws[self._cells][0, 0].tolist(), strict=True)
+            zip(self.model.bound.names(self._cells), self._draws[self._cells][0, 0].tolist(), strict=True)
         )
 
     @property

@@ -1,22 +1,32 @@
 """The marginal likelihood: the probability of the data, averaged over the prior."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from dsl.backend.estimators.bridge import Integral, bridge
-from dsl.backend.estimators.mirror_modes import refuse_missed_modes
-from dsl.backend.estimators.prior import Prior
-from dsl.backend.graph.store import Ids
-from dsl.backend.sampling.run import Run
-from dsl.evaluation.arguments import as_fit, as_model, choice, doubt, inspect, seeds_of, title, uncut
+from dsl.backend.analysis.prior import prior_of
+from dsl.backend.analysis.readings import Readings
+from dsl.backend.estimators.bridge import Integral
+from dsl.backend.estimators.integrals import ESTIMATORS
+from dsl.backend.estimators.prior import Prior, left_out_log_mass
+from dsl.evaluation.arguments import (
+    as_fit,
+    as_model,
+    as_names,
+    choice,
+    doubt,
+    inspect,
+    seeds_of,
+    title,
+    uncut,
+)
 from dsl.fit import Fit
 from dsl.grammar.errors import Error
-from dsl.model import Model
 
-METHODS = ("bridge", "laplace", "bic", "smc")
+METHODS = (*ESTIMATORS, "bic")
 WORRYING_ERROR = 0.5  # beyond this the bridge's two sides hardly overlap, and its error is too hopeful
 
 
@@ -32,32 +42,29 @@ class Evidence:
         return f"<log evidence {self.log:.3f}{error}, by {self.method}>"
 
 
-def evidence(fit: Any, data: Any = None, *, method: str = "bridge", seed: int | None = None) -> Evidence:
+def evidence(
+    fit: Any,
+    data: Any = None,
+    *,
+    method: str = "bridge",
+    observed: str | Sequence[str] = (),
+    seed: int | None = None,
+) -> Evidence:
     """The log marginal likelihood of a fit, or of a model with its data.
 
     `method` is "bridge" (bridge sampling), "smc" (tempered sequential Monte Carlo), or one of the
-    approximations "laplace" and "bic".
+    approximations "laplace" and "bic". `observed` names nodes that are data although they look like a
+    restriction of the prior.
     """
     method, model = choice("method", method, METHODS), uncut(as_model(fit, data))
     if method == "bic":
         from dsl.evaluation.estimates import maximum_likelihood
 
         return Evidence(-maximum_likelihood(model, seed=seed).bic / 2, math.nan, method)
-    return integrate(fit if isinstance(fit, Fit) and data is None else model, method, seed, None)
-
-
-def integrate(subject: Fit | Model, method: str, seed: int | None, fixed: Ids | None) -> Evidence:
-    model = as_model(subject, None)
-    prior = Prior(model.bound, model.roles, fixed)
-    fit = as_fit(subject, None, seed)
-    if not fit.runs:  # a loaded fit has the draws, but not the coordinates that they were sampled in
-        fit = as_fit(model, None, fit.seed if seed is None else seed)
-    (run,), (first, second) = fit.runs, seeds_of(seed, fit).spawn(2)
-    if not fit.converged:
-        doubt(f"The chains of {title(model)} have not converged, so its evidence may be wrong.")
-    refuse_missed_modes(run)
-    joint = _joint(run, method, np.random.default_rng(first))
-    mass = prior.log_mass(second, inspect)
+    prior = Prior(prior_of(Readings(model.bound, as_names(observed))))
+    fit = as_fit(fit if isinstance(fit, Fit) and data is None else model, None, seed)
+    joint = joint_integral(fit, method, seed)
+    mass = prior.log_mass(seeds_of(seed, fit).spawn(2)[1], inspect)
     if not math.isfinite(mass.log):
         raise Error(f"the prior of {title(model)} has no finite, positive mass to divide by")
     error = math.hypot(joint.error, mass.error)
@@ -68,13 +75,15 @@ def integrate(subject: Fit | Model, method: str, seed: int | None, fixed: Ids | 
     return Evidence(float(joint.log - mass.log), error, method, float(mass.log))
 
 
-def _joint(run: Run, method: str, rng: np.random.Generator) -> Integral:
-    if method == "bridge" or not run.target.position.size:
-        return bridge(run, rng)
-    if method == "laplace":
-        from dsl.backend.estimators.laplace import laplace
-
-        return laplace(run)
-    from dsl.backend.estimators.smc import tempered_smc
-
-    return tempered_smc(run, rng)
+def joint_integral(fit: Fit, method: str, seed: int | None) -> Integral:
+    """The log integral of prior times likelihood, as the model has them. It is kept with the draws."""
+    kept = fit.cell_draws.derived.setdefault(Integral, {})
+    key, model = (method, fit.seed if seed is None else seed), fit.model
+    if not fit.converged:
+        doubt(f"The chains of {title(model)} have not converged, so its evidence may be wrong.")
+    if key not in kept:
+        # A loaded fit may have the draws, but not the coordinates that they were sampled in.
+        (run,) = fit.runs or as_fit(model, None, key[1]).runs
+        found = ESTIMATORS[method](run, np.random.default_rng(seeds_of(seed, fit).spawn(1)[0]))
+        kept[key] = found._replace(log=found.log + left_out_log_mass(model.bound, model.roles))
+    return kept[key]  # type: ignore[no-any-return]

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dsl.backend.analysis.prior import prior_of
+from dsl.backend.analysis.readings import Readings
 from dsl.backend.estimators.jobs import maximised_likelihoods
 from dsl.backend.estimators.prior import Prior
 from dsl.backend.estimators.variants import OpenModel
@@ -143,7 +145,7 @@ def _simulate(
         draws = as_fit(subject, None, int(rng.integers(2**32))).cell_draws
         values = draws[there].reshape(draws.count, -1)[np.resize(rng.permutation(draws.count), count)]
     else:
-        values = Prior(model.bound, model.roles).draws(there, count, seed.spawn(1)[0], inspect)
+        values = Prior(prior_of(Readings(model.bound))).draws(there, count, seed.spawn(1)[0], inspect)
     rows = opened.simulate(here, values, rng)
     if (invalid := ~np.isfinite(rows).all(axis=1)).any():
         raise Error(

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from dsl.backend.analysis.observations import name_of
+from dsl.backend.estimators.likelihood import likelihood_of
 from dsl.backend.graph.store import Floats
-from dsl.evaluation.arguments import as_fit, observations_of, seeds_of
+from dsl.evaluation.arguments import as_fit, seeds_of
 
 
 def posterior_predictive(fit: Any, data: Any = None, *, seed: int | None = None) -> dict[str, Floats]:
@@ -16,9 +16,10 @@ def posterior_predictive(fit: Any, data: Any = None, *, seed: int | None = None)
     observed values.
     """
     fit = as_fit(fit, data, seed)
-    observations, bound = observations_of(fit.model), fit.model.bound
-    variables = {name_of(each): bound.variables[name_of(each)].copy() for each in observations.factors}
-    for factor in observations.factors:
-        variables[name_of(factor)].flat[factor.elements] = observations.replicate(factor)
-    rng = np.random.default_rng(seeds_of(seed, fit))
-    return {name: fit.cell_draws.simulate(cells, rng) for name, cells in variables.items()}
+    likelihood, rng = (
+        likelihood_of(fit.cell_draws, fit.model.roles),
+        np.random.default_rng(seeds_of(seed, fit)),
+    )
+    return {
+        name: likelihood.draws.simulate(likelihood.replicating_cells(name), rng) for name in likelihood.names
+    }

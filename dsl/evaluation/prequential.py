@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dsl.backend.analysis.prior import prior_of
 from dsl.backend.estimators.jobs import log_evidences
-from dsl.backend.estimators.prior import Prior
 from dsl.backend.estimators.variants import OpenModel, refuse_derived_data, values_read
 from dsl.backend.graph.store import Floats, Ids
 from dsl.evaluation.arguments import as_model, seeds_of, whole
@@ -73,7 +73,7 @@ def prequential(
     _refuse_foresight(validator, times)
     index = validator.units.names[skip:] if orders is None else list(range(skip + 1, count + 1))
     if not skip and validator.scoring.estimate == "bayes":
-        Prior(validator.model.bound, validator.model.roles)  # refuses an improper one
+        prior_of(validator.observations.readings)  # refuses an improper one
     if validator.scoring[:2] == ("bayes", "log"):
         # The one-step predictions multiply to the evidence, so their total needs no step in between.
         if skip:

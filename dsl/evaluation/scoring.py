@@ -4,8 +4,8 @@ from concurrent.futures import Executor
 
 import numpy as np
 
+from dsl.backend.analysis.prior import is_unnormalised
 from dsl.backend.estimators.jobs import Scoring, predictive_losses
-from dsl.backend.estimators.prior import is_improper
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Floats, Mask, joined
 from dsl.backend.runtime.workers import check_executor
@@ -57,8 +57,8 @@ class Validator:
 
     def refuse_improper(self, weights: Floats) -> None:
         """A node with an improper prior has no posterior in a refit that leaves out all its data."""
-        bound, cells = self.model.bound, self.observations.log_likelihoods
-        flat = joined([each.x for each in self.model.roles.sampled if is_improper(each)])
+        bound, cells = self.observations.model, self.observations.log_likelihoods
+        flat = joined([each.x for each in self.model.roles.sampled if is_unnormalised(each)])
         if flat.size and (pairs := Cone(bound.graph, [cells]).influence(flat, ELEMENTS.value)):
             from scipy.sparse import csr_array
 

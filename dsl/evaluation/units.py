@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dsl.backend.analysis.observations import Observations, name_of
+from dsl.backend.analysis.observations import Observations
+from dsl.backend.analysis.readings import name_of
 from dsl.grammar import ir
 from dsl.grammar.errors import Error, suggestion
 

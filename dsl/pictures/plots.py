@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dsl.backend.analysis.prior import prior_of
+from dsl.backend.analysis.readings import Readings
 from dsl.backend.estimators.prior import Prior
 from dsl.backend.graph.store import Floats
 from dsl.backend.sampling.draws import Draws, Source
@@ -82,7 +84,7 @@ class Plots:
         count = int(np.clip(PRIOR_VALUES // max(1, len(bound.unknowns)), *PRIOR_DRAWS))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # vague priors overflow, far from what is drawn
-            values = Prior(bound, fit.roles).draws(
+            values = Prior(prior_of(Readings(bound))).draws(
                 bound.unknowns, count, np.random.SeedSequence(fit.seed), inspect
             )
         draws, nodes = (

@@ -1,10 +1,10 @@
 """Copies of a model with some statements changed."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from textwrap import indent
 from typing import Any
 
+from dsl.backend.analysis.opening import Block, edited
 from dsl.grammar import ir
 from dsl.grammar.errors import Error, suggestion
 from dsl.grammar.files import with_line_feeds
@@ -12,19 +12,7 @@ from dsl.grammar.parser import parse
 from dsl.grammar.printer import INDENT, format_expression, format_statement
 from dsl.model import Model, compile
 
-Block = tuple[ir.Statement, ...]
 Definition = ir.Stochastic | ir.Deterministic
-
-
-def edited(block: Block, change: Callable[[ir.Relation], Block]) -> Block:
-    """The block with each relation, at any depth, replaced by any number of statements."""
-    result: list[ir.Statement] = []
-    for each in block:
-        if not isinstance(each, ir.Loop | ir.If):
-            result += change(each)
-        elif body := edited(each.body, change):
-            result.append(replace(each, body=body))
-    return tuple(result)
 
 
 def with_priors(model: Any, priors: Any, data: Any = None) -> Model:

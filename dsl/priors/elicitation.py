@@ -13,12 +13,11 @@ from scipy import optimize, special
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.program import Program
 from dsl.backend.graph.store import Floats
-from dsl.fit import select
 from dsl.grammar.errors import Error
 from dsl.model import compile
 from dsl.priors.design import design_of
 from dsl.priors.families import WIDEST, Family, Member, Prior, Support, families, support_of
-from dsl.priors.simulation import restricted_cells
+from dsl.results.nodes import Nodes
 
 POOR_FIT = 0.05  # in probability
 TIE = 0.01  # in normal scores: the simpler family wins
@@ -96,21 +95,20 @@ class _Implied:
 
     def __init__(self, model: Any, name: str, of: str, seed: int) -> None:
         prior = design_of(model).prior
-        cells = []
-        for key in (name, of):
-            _, ids, places = select(prior, key)
-            if places.size != 1:
-                raise Error(f"{key} has {places.size} elements", hint="Name one, with its subscripts.")
-            cells.append(ids.reshape(-1)[places.ravel()])
+        selections = [Nodes(prior.bound, prior.roles).find(key) for key in (name, of)]
+        for key, selection in zip((name, of), selections, strict=True):
+            if (count := selection.places.size) != 1:
+                raise Error(f"{key} has {count} elements", hint="Name one, with its subscripts.")
+        cells, graph = [selection.cells.ravel() for selection in selections], selections[1].bound.graph
         if not np.isin(cells[0], prior.bound.unknowns).all():
             raise Error(f"{name} has no prior to replace: it is no stochastic node")
-        if restricted_cells(prior).size:
+        if prior.roles.unknowns(graph).size:
             raise Error(f"quantiles of {of} cannot be matched in a model whose prior has constraints")
-        self.program, self.seed = Program(prior.bound.graph, [cells[1]], [cells[0]]), seed
+        self.program, self.seed = Program(graph, [cells[1]], [cells[0]]), seed
         rng = np.random.default_rng(seed + 1)
         self.scores = special.ndtri((rng.permutation(DRAWS) + 0.5) / DRAWS)
         self.jitter = rng.uniform(-0.5, 0.5, DRAWS)
-        if not Cone(prior.bound.graph, [cells[1]]).reached[cells[0]].all():
+        if not Cone(graph, [cells[1]]).reached[cells[0]].all():
             raise Error(f"{of} does not depend on {name}")
 
     def draws(self, member: Member, count: int) -> Floats:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dsl.backend.analysis.prior import forked
 from dsl.backend.graph.store import Floats
-from dsl.fit import Fit, select
+from dsl.fit import Samples
 from dsl.grammar.errors import Error
 from dsl.priors.families import Support, support_of
 from dsl.priors.simulation import Simulation
@@ -27,14 +28,14 @@ class Draw:
         return self._fetch(key)[self._index]
 
 
-def partition(draws: Fit, pattern: str | Callable[[Draw], Hashable], *names: str) -> "pd.DataFrame":
+def partition(draws: Samples, pattern: str | Callable[[Draw], Hashable], *names: str) -> "pd.DataFrame":
     """The share of a simulation (or of a fit) that gives each pattern, and where the named nodes then lie.
 
     `pattern` gives one draw a label. A node's name stands for the order of its elements.
     """
     import pandas as pd
 
-    if not isinstance(draws, Fit):
+    if not isinstance(draws, Samples):
         raise Error(f"partition needs the result of dsl.simulate or dsl.sample, not {type(draws).__name__}")
     count = math.prod(draws.shape)
     if isinstance(pattern, str):
@@ -75,11 +76,12 @@ def complexity(
     if not isinstance(simulation, Simulation):
         raise Error(f"complexity needs the result of dsl.simulate, not {type(simulation).__name__}")
     Support(0, 1).check("the mass", mass)
-    bound, shares = simulation.model.bound, []
+    bound, shares = forked(simulation.model.bound), []
     if not names and not simulation.design.observed:
         raise Error("this model has no observed nodes", hint="Name the nodes that stand for data.")
     for key in names or simulation.design.observed:
-        name, ids, places = select(simulation.model, key)
+        selection = simulation.nodes.find(key)
+        name, ids, places = selection.name, selection.whole, selection.places
         chosen = np.isin(ids, bound.unknowns) if names else simulation.design.observed[name]
         wanted, values = ids.reshape(-1)[places[chosen.reshape(-1)[places]]], simulation[name][0]
         columns = values.reshape(len(values), -1)

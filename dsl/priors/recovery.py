@@ -15,13 +15,14 @@ from dsl.backend.graph.store import Floats, Mask
 from dsl.backend.runtime.workers import spread
 from dsl.backend.sampling.posterior import sample_posterior
 from dsl.backend.sampling.run import Request
+from dsl.evaluation.arguments import whole
 from dsl.fit import Fit, select
 from dsl.grammar import ir
 from dsl.grammar.data import DataFile
 from dsl.grammar.errors import Error
 from dsl.inputs import read_model
 from dsl.model import Model, compile
-from dsl.priors.simulation import Simulation, simulate, whole_number
+from dsl.priors.simulation import Simulation, simulate
 from dsl.verdict import SamplingWarning
 
 if TYPE_CHECKING:
@@ -126,7 +127,7 @@ def _refit_all(
 ) -> "pd.DataFrame":
     import pandas as pd
 
-    source, repeats = compile(model, data), whole_number("repeats", repeats, 1)
+    source, repeats = compile(model, data), whole("repeats", repeats, 1)
     simulation = simulate(source, draws=SPARE * repeats, fixed=fixed, seed=seed)
     design, chosen = simulation.design, _valid_draws(simulation)[:repeats]
     if len(chosen) < repeats:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import dsl
+from dsl.backend.analysis.prior import forked
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.store import Floats, joined
 from dsl.fit import Fit
@@ -16,7 +17,6 @@ from dsl.grammar.errors import Error, suggestion
 from dsl.inputs import overridden, read_given, read_sources
 from dsl.model import compile
 from dsl.priors.editing import with_priors
-from dsl.priors.simulation import Simulation
 from dsl.sampling import sample_as_a_step
 
 if TYPE_CHECKING:
@@ -34,11 +34,11 @@ def _parameters(fit: Fit) -> list[str]:
 
 def _log_densities(fit: Fit, priors: str | Sequence[str] | None) -> dict[str, Floats]:
     """Of each draw. Unless priors are named, a hierarchy's inner levels count as structure and stay."""
-    if not isinstance(fit, Fit) or isinstance(fit, Simulation) or "deviance" in fit.model.bound.variables:
+    if not isinstance(fit, Fit) or "deviance" in fit.model.bound.variables:
         raise Error("power-scaling needs a fit from dsl.sample, of a model with no node called deviance")
     if len(fit.model.targets) > 1:
         raise Error("a model with `cut` has no joint density to raise to a power")
-    bound, roles = fit.model.bound, fit.model.roles
+    bound, roles = forked(fit.model.bound), fit.model.roles
     graph, data = bound.graph, {each.statement.target.name for each in (*roles.observed, *roles.censored)}
     if priors is None:
         factors = [
@@ -56,7 +56,10 @@ def _log_densities(fit: Fit, priors: str | Sequence[str] | None) -> dict[str, Fl
         for name in names - {each.statement.target.name for each in factors}:
             raise Error(f"{name} has no prior in this model", hint=suggestion(name, _parameters(fit)))
     prior = Cells(graph, joined([each.log_density(graph).ids for each in factors])).sum().resolved
-    return {"prior": fit.cell_draws[prior].ravel(), "likelihood": -fit["deviance"].ravel() / 2}
+    return {
+        "prior": fit.cell_draws.for_fork(bound)[prior].ravel(),
+        "likelihood": -fit["deviance"].ravel() / 2,
+    }
 
 
 def _weights(log_density: Floats, power: float) -> Floats:

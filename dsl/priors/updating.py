@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 from scipy import optimize, stats
 
+from dsl.backend.analysis.prior import forked
 from dsl.backend.graph.store import Floats
-from dsl.fit import Fit, select
+from dsl.fit import Fit
 from dsl.grammar.errors import Error
 from dsl.priors.elicitation import POOR_FIT
 from dsl.priors.families import WIDEST, Family, Member, Prior, Support, affine, families, location, number
@@ -54,9 +55,8 @@ def prior_from(fit: Fit, *names: str) -> Prior:
 
 
 def _support(fit: Fit, name: str) -> Support:
-    bound = fit.model.bound
-    _, ids, place = select(fit.model, name)
-    if (cell := ids.reshape(-1)[place].item()) not in bound.unknowns:
+    bound = forked(fit.model.bound)
+    if (cell := fit.nodes.find(name).cells.item()) not in bound.unknowns:
         raise Error(f"{name} has no prior to replace: it is no unknown stochastic node")
     factor = bound.factor_of(cell)
     if factor.distribution.discrete or factor.distribution.embed:

@@ -146,7 +146,7 @@ def test_invalid_draws_are_reported():
     ("model", "data", "options", "words"),
     [
         ("m ~ dflat()  y ~ dnorm(m, 1)", {"y": 1}, {}, "m has an improper prior"),
-        ("m ~ dunif(0, 1)  zero ~ dpois(m)", {"zero": 0}, {}, "keep='zero'"),
+        ("m ~ dunif(0, 1)  z ~ dpois(10 - log(m))", {"z": 0}, {}, "keep='z'"),
         ("m ~ dnorm(y, 1)  y ~ dnorm(m, 1)", {"y": 1}, {}, "cannot be simulated"),
         ("rate ~ dunif(0, 1)", {}, {"fixed": {"rat": 1}}, "Did you mean rate"),
         ("rate ~ dunif(0, 1)", {}, {"fixed": {"rate": [1, 2]}}, "size"),

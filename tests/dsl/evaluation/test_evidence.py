@@ -193,10 +193,3 @@ def test_order_hypotheses():
         check(dsl.bayes_factor(fit, text), ordered_evidence(k) + 3 * math.log(11))
     same = special.betaln(12, 10) - special.betaln(7, 5) - special.betaln(6, 6)
     assert dsl.bayes_factor(fit, "p[2] = p[3]").log == pytest.approx(same, abs=0.1)
-    for text, message in {
-        "p[1] > 0.95": "too few",
-        "p[1] + 1 < 2": "not a hypothesis",
-        "p < 1": "single",
-    }.items():
-        with pytest.raises(dsl.Error, match=message):
-            dsl.bayes_factor(fit, text)

@@ -1,0 +1,93 @@
+"""Run a program on many draws, a batch at a time: in NumPy, or compiled where that repays the compiling."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from dsl.backend.graph.instructions import Machine, Scan
+from dsl.backend.graph.namespace import JAX
+from dsl.backend.graph.program import BATCH_VALUES, Code, Program
+from dsl.backend.graph.store import Floats
+
+# Rough costs, in units of one value computed by NumPy. Only their order of magnitude matters.
+COST_OF_A_STEP = 5_000  # of Python's overhead, for one operation at one step of a recurrence
+COST_OF_COMPILING = 3e8
+COMPILED_BATCH_VALUES = 8 * BATCH_VALUES  # fused code keeps few of its intermediate values
+
+
+def is_worth_compiling(program: Program, count: int) -> bool:
+    steps = program.code.steps
+    scans = [step for step in steps if isinstance(step, Scan)]
+    operations = [step.op for step in steps if not isinstance(step, Scan)]
+    operations += [member.op for scan in scans for member in scan.members]
+    if any(op.random for op in operations):  # draws are made by NumPy's generators
+        return False
+    values = count * program.values_per_run
+    looped = sum(scan.length * len(scan.members) for scan in scans) * math.ceil(values / BATCH_VALUES)
+    return values + COST_OF_A_STEP * looped > COST_OF_COMPILING
+
+
+def in_batches(
+    program: Program, count: int, inputs: Sequence[Floats], planned: int | None = None
+) -> Iterator[list[Floats]]:
+    """The outputs for consecutive rows of the inputs. `planned` counts the rows of later calls too."""
+    compiles = bool(inputs) and is_worth_compiling(program, planned or count)
+    size = max(1, (COMPILED_BATCH_VALUES if compiles else BATCH_VALUES) // max(1, program.values_per_run))
+    run = _compiled_runner(program, min(size, planned or count)) if compiles else None
+    for start in range(0, count, size):
+        rows = [values[start : start + size] for values in inputs]
+        yield run(rows) if run else program.evaluate(min(size, count - start), rows)
+
+
+def evaluate(
+    program: Program, count: int, inputs: Sequence[Floats], rng: np.random.Generator | None = None
+) -> list[Floats]:
+    """As `program.evaluate`, by the quicker way."""
+    if not is_worth_compiling(program, count):
+        return program.evaluate(count, inputs, rng)
+    results, start = [np.empty((count, *shape)) for shape in program.shapes], 0
+    for batch in in_batches(program, count, inputs):
+        stop = start + len(batch[0])
+        for result, values in zip(results, batch, strict=True):
+            result[start:stop] = values
+        start = stop
+    return results
+
+
+def _compiled_runner(program: Program, size: int) -> Callable[[list[Floats]], list[Floats]]:
+    import jax
+
+    function = _jitted(program.code)
+    with jax.enable_x64():
+        arrays = jax.device_put(program.arrays)
+
+    def run(inputs: list[Floats]) -> list[Floats]:
+        count = len(inputs[0])
+        padded = np.minimum(np.arange(size), count - 1)  # so that one compiled shape serves every batch
+        with jax.enable_x64():
+            found = function(arrays, [values[padded] for values in inputs])
+        pairs = zip(found, program.shapes, strict=True)
+        outputs = [np.asarray(values)[:count].reshape(count, *shape) for values, shape in pairs]
+        # Compiled code may leave NaN where BUGS has zero times infinity, so NumPy has the last word on those.
+        is_undefined = np.any([np.isnan(values).reshape(count, -1).any(axis=1) for values in outputs], axis=0)
+        if is_undefined.any():
+            redone = program.evaluate(int(is_undefined.sum()), [values[is_undefined] for values in inputs])
+            outputs = [values.copy() for values in outputs]
+            for values, exact in zip(outputs, redone, strict=True):
+                values[is_undefined] = exact
+        return outputs
+
+    return run
+
+
+@lru_cache(maxsize=16)
+def _jitted(code: Code) -> Callable[..., Any]:
+    import jax
+
+    def run(arrays: Any, inputs: Any) -> Any:
+        return code.run(Machine(JAX, arrays, ()), inputs)
+
+    return jax.jit(jax.vmap(run, (None, 0)))
