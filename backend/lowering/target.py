@@ -98,9 +98,14 @@ class Target:
         return self.place[joined(self.coordinates.standardised.coordinates)]
 
     @cached_property
+    def integrated(self) -> Ids:
+        """The conjugate unknowns that are integrated out."""
+        return joined([record.cells for record in self.state.integrated])
+
+    @cached_property
     def kept(self) -> Ids:
-        """The sampled unknowns that are not summed out."""
-        return np.setdiff1d(self.unknowns, self.summation.cells)
+        """The sampled unknowns that are neither summed nor integrated out."""
+        return np.setdiff1d(self.unknowns, joined([self.summation.cells, self.integrated]))
 
     def named(self, settings: Floats) -> Settings:
         count = len(self.standardised)

@@ -18,7 +18,7 @@ def choose_what_to_sum(state: State) -> State:
     in_sums = state.solved
     if state.solved.size:
         in_sums = np.flatnonzero(Cone(graph, [state.solved], [roles.unknowns(graph)]).reached)
-    return _summing_all_but(state, np.append(in_sums, _choosing_priors(graph, roles)))
+    return _summing_all_but(state, joined([in_sums, state.unsummable, _choosing_priors(graph, roles)]))
 
 
 def with_summation(state: State) -> State:

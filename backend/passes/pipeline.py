@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from dsl.backend.passes import discrete, geometry, idioms
+from dsl.backend.passes.conjugate.integration import integrate_conjugates
 from dsl.backend.passes.state import State
 
 
@@ -17,6 +18,7 @@ PIPELINE = (
     Pass("observed sums", idioms.solve_observed_sums, optional=False),
     Pass("step constraints", idioms.read_steps_as_constraints),
     Pass("mirrors", idioms.order_mirror_images),
+    Pass("conjugacy", integrate_conjugates),
     Pass("inequalities", geometry.collect_inequalities, optional=False),
     Pass("summing out", discrete.choose_what_to_sum),
     Pass("jumps", geometry.find_jumps, optional=False),

@@ -6,6 +6,7 @@ from typing import TypeVar
 from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.factors import BoundModel
 from dsl.backend.graph.store import Graph, Ids, joined
+from dsl.backend.passes.conjugate.record import Integrated
 from dsl.backend.passes.coordinates import Coordinates
 from dsl.backend.passes.order import Order
 from dsl.backend.passes.structure import Mirrors
@@ -49,6 +50,8 @@ class State:
     # What the passes have found so far, in their order.
     solved: Ids = field(default_factory=no_cells)  # unknowns that are computed from an observed sum
     mirrors: Mirrors = field(default_factory=Mirrors)
+    integrated: tuple[Integrated, ...] = ()  # conjugate unknowns, in the order in which they are drawn
+    unsummable: Ids = field(default_factory=no_cells)  # too costly to sum out, once those are integrated
     order: Order | None = None
     summation: Summation | None = None
     jumps: tuple[Ids, ...] = ()  # the cells in which the density is discontinuous

@@ -29,6 +29,16 @@ class Source:
         return self.make()
 
 
+def _conditional_draws(
+    target: Target, cells: Ids, arguments: list[Floats], earlier: list[Source], rng: np.random.Generator
+) -> Floats:
+    """Random cells of the target's graph, given its arguments and those earlier draws that they read."""
+    reached = Cone(target.graph, [cells], [source.cells for source in earlier]).reached
+    needed = [source for source in earlier if reached[source.cells].any()]
+    program = Program(target.graph, [cells], [*target.inputs, *(source.cells for source in needed)])
+    return program.evaluate(len(arguments[0]), [*arguments, *(source.values for source in needed)], rng)[0]
+
+
 class Draws:
     def __init__(self, model: BoundModel, shape: tuple[int, int], sources: Sequence[Source] = ()) -> None:
         self.model, self.shape, self.sources = model, shape, list(sources)
@@ -62,7 +72,15 @@ class Draws:
         seed: np.random.SeedSequence,
     ) -> None:
         self.add(target.kept, partial(target.shuffled, values.reshape(self.count, -1)), seed.spawn(1)[0])
+        first_recovered = len(self.sources)
         self.add(target.summation.cells, partial(target.recover, positions, settings), seed.spawn(1)[0])
+        for record in target.state.integrated:
+            earlier, arguments = self.sources[first_recovered:], target.arguments(positions, settings)
+            self.add(
+                record.cells,
+                partial(_conditional_draws, target, record.draws, arguments, earlier),
+                seed.spawn(1)[0],
+            )
 
     def add_run(self, run: Run, seed: np.random.SeedSequence) -> None:
         self.add_positions(run.target, run.flat_positions, run.settings, run.values, seed)

@@ -40,7 +40,9 @@ class Comparison:
 
     def __init__(self, text, data, plain=None, specialise=False, dialect="winbugs"):
         self.model, self.oracle = dsl.compile(text, data, dialect=dialect), Oracle(plain or text, data)
-        self.target = target = compile_target(self.model.bound, self.model.roles, specialise)
+        self.target = target = compile_target(
+            self.model.bound, self.model.roles, specialise, without=frozenset({"conjugacy"})
+        )
         self.rng = np.random.default_rng(0)
         self.kept, self.summed = map(self.model.bound.names, (target.kept, target.summation.cells))
         self.settings = first_settings(target) + self.rng.uniform(0, 1, 2 * len(target.standardised))

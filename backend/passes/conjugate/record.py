@@ -1,0 +1,59 @@
+"""What is left of the unknowns that were integrated out: their conditions, and the way to draw them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dsl.backend.binding.factors import Factor
+from dsl.backend.distributions import Condition, Distribution
+from dsl.backend.graph.cells import Cells
+from dsl.backend.graph.store import Graph, Ids
+
+
+@dataclass(frozen=True, eq=False)
+class Integrated:
+    """Unknowns that the density no longer has, and random cells that draw them given all that it has.
+
+    Those cells may also read the unknowns of the records that are listed before this one.
+    """
+
+    cells: Ids
+    draws: Ids
+
+
+def stand_in(graph: Graph, factor: Factor, log_density: Callable[..., Cells], *extra: Ids) -> Factor:
+    """A term in place of an integrated factor, which still demands that its parameters are valid.
+
+    `log_density` takes the factor's parameters, then the extra ones. It is a factor, and not a finished
+    cell, so that it is built after the unknowns have coordinates, when `log` can see through them.
+    """
+    own, event = len(factor.parameters), factor.x.shape[1:]
+
+    def conditions(x: Cells, *parameters: Cells) -> list[Condition]:
+        some_unknown = Cells(x.graph, x.graph.leaves((1, *event)))  # only data are tested for their form
+        return factor.distribution.conditions(some_unknown, *parameters[:own])
+
+    distribution = Distribution(
+        f"integrated {factor.distribution.name}",
+        factor.distribution.parameters + ("tally",) * len(extra),
+        lambda x, *parameters: log_density(*parameters),
+        draw=None,
+        conditions=conditions,
+    )
+    return replace(
+        factor,
+        distribution=distribution,
+        x=np.full(len(factor), graph.literals(0)),
+        parameters=(*factor.parameters, *extra),
+        observed=True,
+    )
+
+
+def is_plain(factor: Factor) -> bool:
+    """Whether its density is just its distribution's."""
+    return not (factor.conditional or factor.truncation.ends or factor.censoring.ends)
+
+
+def without_first_parameter(factor: Factor) -> Factor:
+    return replace(factor, parameters=factor.parameters[1:])
