@@ -1,10 +1,12 @@
-"""Random models against the slow evaluator, with discrete unknowns summed by brute force."""
+"""Random models against the slow evaluator, with sums and integrals done by brute force."""
 
 import pytest
 from comparison import Comparison
 from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
-from random_models import constrained_models, discrete_models, smooth_models
+from random_models import any_models, conjugate_models, constrained_models, discrete_models, smooth_models
+
+from dsl.backend.passes.pipeline import PIPELINE
 
 
 def examples(count):
@@ -17,9 +19,9 @@ def examples(count):
     )
 
 
-def compared(model, specialise):
+def compared(model, specialise, without=()):
     note(model[0])
-    return Comparison(*model, specialise=specialise)
+    return Comparison(*model, specialise=specialise, without=without)
 
 
 @examples(50)
@@ -42,7 +44,22 @@ def test_summing_and_recovery_match_enumeration(models, specialise, data):
     comparison.check_recovery()
 
 
+@examples(25)
+@given(conjugate_models, st.booleans())
+def test_integrating_matches_quadrature(model, specialise):
+    compared(model, specialise).check_target()
+
+
+@examples(12)
+@given(any_models, st.booleans())
+def test_switching_off_any_one_pass_leaves_the_marginal_density(model, specialise):
+    """Each target is held against the one joint density, less whatever that target has removed."""
+    for without in [(), *([rewrite.name] for rewrite in PIPELINE if rewrite.optional)]:
+        note(f"without {without}")
+        compared(model, specialise, without).check_target()
+
+
 @examples(10)
-@given(smooth_models | discrete_models | constrained_models, st.booleans())
+@given(smooth_models | discrete_models | constrained_models | conjugate_models, st.booleans())
 def test_gradient(model, specialise):
     compared(model, specialise).check_gradient()

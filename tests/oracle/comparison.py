@@ -1,6 +1,7 @@
 """Compare a compiled model and the density that it samples with the oracle."""
 
 import numpy as np
+from quadrature import Quadrature
 from scipy import special, stats
 from slow_evaluator import Oracle, State, element
 
@@ -38,11 +39,12 @@ def traced_density(target):
 class Comparison:
     """`plain` is the text for the oracle, where it must be told the meaning of an idiom."""
 
-    def __init__(self, text, data, plain=None, specialise=False, dialect="winbugs"):
+    def __init__(self, text, data, plain=None, specialise=False, dialect="winbugs", without=()):
         self.model, self.oracle = dsl.compile(text, data, dialect=dialect), Oracle(plain or text, data)
         self.target = target = compile_target(
-            self.model.bound, self.model.roles, specialise, without=frozenset({"conjugacy"})
+            self.model.bound, self.model.roles, specialise, without=frozenset(without)
         )
+        self.quadrature = Quadrature(self.model, target.integrated) if target.integrated.size else None
         self.rng = np.random.default_rng(0)
         self.kept, self.summed = map(self.model.bound.names, (target.kept, target.summation.cells))
         self.settings = first_settings(target) + self.rng.uniform(0, 1, 2 * len(target.standardised))
@@ -67,9 +69,19 @@ class Comparison:
         above, below = (self.target.values(position + each, self.settings)[0] for each in (steps, -steps))
         return np.linalg.slogdet((above - below)[:, self.measured] / (2 * STEP))[1]
 
+    def enumerated(self, position):
+        """Every state of the summed-out unknowns, and its log density with the conjugate ones integrated."""
+        if not self.quadrature:
+            return self.oracle.enumerated(self.values(position), self.summed)
+        values = self.values(position) | self.quadrature.anchor()
+        states, logs = self.oracle.enumerated(values, self.summed)
+        for row in np.flatnonzero(np.isfinite(logs)):
+            logs[row] += self.quadrature.log_width(values | dict(zip(self.summed, states[row], strict=True)))
+        return states, logs
+
     def expected(self, position):
-        """The unrewritten density, summed by brute force, on the sampler's coordinates."""
-        logs = self.oracle.enumerated(self.values(position), self.summed)[1]
+        """The unrewritten density, summed and integrated by brute force, on the sampler's coordinates."""
+        logs = self.enumerated(position)[1]
         return special.logsumexp(logs) + self.log_jacobian(position) + self.target.mirrors.log_copies
 
     def actual(self, position):
@@ -109,7 +121,7 @@ class Comparison:
     def check_recovery(self):
         """The summed-out unknowns are drawn with their exact joint probabilities."""
         position = self.possible_point()
-        states, logs = self.oracle.enumerated(self.values(position), self.summed)
+        states, logs = self.enumerated(position)
         draws = self.target.recover(np.tile(position, (RECOVERED_DRAWS, 1)), self.settings, self.rng)
         counts = np.array([(draws == each).all(axis=1).sum() for each in states])
         frequency = stats.binom(RECOVERED_DRAWS, special.softmax(logs))

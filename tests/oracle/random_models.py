@@ -37,6 +37,26 @@ LIKELIHOODS = (
     ("dpois({positive}) T(1, 5)", (1, 2, 5)),
     ("dnegbin({chance}, 2)", (0, 3)),
 )
+# Priors, and the likelihoods in which an unknown @ may be conjugate to them.
+CONJUGATE_PAIRS = (
+    (
+        ("dbeta(1 + {positive}, 2)", "dunif(0, 1)"),
+        (
+            ("dbern(@)", (0, 1)),
+            ("dbin(@, 3)", (0, 1, 3)),
+            ("dbin(1 - @, 4)", (0, 2)),
+            ("dbern(@ / 2)", (0, 1)),
+        ),
+    ),
+    (
+        ("dgamma(1 + {positive}, {positive})", "dexp({positive})"),
+        (
+            ("dpois(@)", (0, 4)),
+            ("dpois(2 * @ * {positive})", (0, 1, 4)),
+            ("dexp(@ / {positive})", (0.3, 1.1)),
+        ),
+    ),
+)
 
 
 class Writer:
@@ -142,8 +162,10 @@ class Writer:
         self.offer("t", name)
 
     def likelihood(self):
-        scope = self.scope()
-        (name, target), (template, values) = self.node(scope), self.random.choice(LIKELIHOODS)
+        self.observe(self.scope(), *self.random.choice(LIKELIHOODS))
+
+    def observe(self, scope, template, values):
+        name, target = self.node(scope)
         shape = [self.sizes[counter] for counter in scope]
         observed = [self.random.choice([*values, *values, np.nan]) for _ in range(int(np.prod(shape)))]
         self.data[name] = np.reshape(observed, shape)
@@ -205,6 +227,63 @@ class Writer:
         self.add("", self.random.choice(constraints).format(name, self.expression("")))
         self.offer("t", name)
 
+    def within(self, scope):
+        return self.random.choice([inner for inner in ("", "i", "t", "it") if set(inner) <= set(scope)])
+
+    def effect(self, scope, depth=0):
+        """A normal unknown, whose mean may be linear in others."""
+        mean = self.linear(scope, depth + 1) if depth < 2 and self.random.random() < 0.4 else "{x}"
+        _, target = self.node(scope)
+        self.add(scope, f"{target} ~ {self.fill(f'dnorm({mean}, {{positive}})', scope)}")
+        return target
+
+    def linear(self, scope, depth=0):
+        forms = ("{}", "{} * {{x}}", "({{x}} - {}) / {{positive}}", "ifelse({{x}} > 0.2, {0}, 1 - {0})", "-2 * {}")
+        effects = [self.effect(self.within(scope), depth) for _ in range(self.random.randint(1, 2))]
+        if self.random.random() < 0.15:  # then it may be read elsewhere, and not linearly
+            self.terms.append((scope, effects[0]))
+        return " + ".join(self.random.choice(forms).format(effect) for effect in effects)
+
+    def normal_effects(self):
+        scope = self.scope()
+        mean = self.linear(scope)
+        for _ in range(self.random.randint(1, 2)):
+            distribution = self.random.choice(["dnorm", "dnorm", "dlnorm"])
+            self.observe(scope, f"{distribution}({mean}, {{positive}})", (0.25, 1.0, 2.5))
+
+    def vector_effects(self):
+        name, matrix, centre = self.fresh(), self.fresh(), self.effect("")
+        self.add(
+            "",
+            f"{matrix}[1, 1:2] <- c(1 + {self.fill('{positive}', '')}, 0.6)\n{matrix}[2, 1:2] <- c(0.6, 1)",
+        )
+        self.add("i", f"{name}[i, 1:2] ~ dmnorm(c({centre}, 0.5), {matrix}[, ])")
+        self.observe("it", f"dnorm(inprod({name}[i, ], c(1, {{x}})), {{positive}})", (-0.5, 0.25, 1.0))
+
+    def conjugate_pair(self):
+        scope, (priors, likelihoods) = self.scope(), self.random.choice(CONJUGATE_PAIRS)
+        _, target = self.node(own := self.within(scope))
+        self.add(own, f"{target} ~ {self.fill(self.random.choice(priors), own)}")
+        for template, values in self.random.sample(likelihoods, self.random.randint(1, 2)):
+            self.observe(scope, template.replace("@", target), values)
+
+    def shares(self):
+        name, shapes = self.fresh(), self.fill("c(1, 1 + {positive}, 2)", "i")
+        self.add("i", f"{name}[i, 1:3] ~ ddirch({shapes})")
+        self.observe("it", f"dcat({name}[i, ])", (1, 2, 3))
+
+    def ones_trick(self):
+        """Two unknowns that a Bernoulli observation keeps in order, one of which may be a threshold."""
+        low, high, one = self.effect(""), self.effect(""), self.fresh()
+        self.data[one] = 1
+        self.add("", f"{one} ~ dbern(step({high} - {low}))")
+        self.terms += [("", high), ("it", self.random.choice([low, f"step(X[i, t] - {low})"]))]
+
+    def sorted_pair(self):
+        raw, name = self.fresh(), self.fresh()
+        self.add("", f"for (k in 1:2) {{ {raw}[k] ~ dnorm(0.5, 2) }}\n{name}[1:2] <- sort({raw}[])")
+        self.observe("i", f"dnorm({name}[g[i]], 2)", (-0.5, 0.25, 1.0))
+
     def finish(self):
         self.random.shuffle(self.statements)
         return "model {\n" + "\n".join(self.statements) + "\n}", self.data
@@ -212,6 +291,8 @@ class Writer:
 
 SMOOTH = (Writer.prior, Writer.groups, Writer.derived, Writer.recurrence, Writer.mixed_array)
 DISCRETE = (Writer.indicator, Writer.label, Writer.chain)
+CONJUGATE = (Writer.normal_effects, Writer.vector_effects, Writer.conjugate_pair, Writer.shares)
+IDIOMS = (Writer.ones_trick, Writer.sorted_pair)
 
 
 def write_model(random, features, most_units):
@@ -236,3 +317,5 @@ def models(features, most_units):
 smooth_models = models(SMOOTH, 3)
 discrete_models = models(DISCRETE, 2)
 constrained_models = models((Writer.ordered, Writer.ordered, *DISCRETE), 2)
+conjugate_models = models((*CONJUGATE, Writer.normal_effects, Writer.conjugate_pair, Writer.indicator), 3)
+any_models = models((*CONJUGATE, *DISCRETE, *IDIOMS, *IDIOMS, Writer.ordered), 2)
