@@ -11,7 +11,8 @@ import dsl
 from dsl.backend.runtime import executables
 
 pytestmark = pytest.mark.filterwarnings("ignore::dsl.SamplingWarning")
-MODEL = "model { a ~ dnorm(0, 1)  for (i in 1:2) { y[i] ~ dnorm(a, 1) } }"
+# The far truncation changes no probability. It keeps `a` from being integrated out, so that chains run.
+MODEL = "model { a ~ dnorm(0, 1)  for (i in 1:2) { y[i] ~ dnorm(a, 1) T(-99,) } }"
 
 
 @pytest.fixture

@@ -47,14 +47,20 @@ def column(x):
 
 PATHS = {
     "hamiltonian": Path(
-        "m ~ dnorm(0, 1)  tau ~ dgamma(2, 1)  for (i in 1:4) { y[i] ~ dnorm(m * i, tau) }",
+        "m ~ dlogis(0, 1)  tau ~ dgamma(2, 1)  for (i in 1:4) { y[i] ~ dnorm(m * i, tau) }",
         "Hamiltonian Monte Carlo: m, tau",
-        lambda rng: {"m": rng.normal(), "tau": rng.gamma(2)},
+        lambda rng: {"m": rng.logistic(), "tau": rng.gamma(2)},
         lambda m, tau: stats.norm(column(m) * np.arange(1, 5), column(tau) ** -0.5),
     ),
     "standardised": Path(
-        "s ~ dexp(1)  for (i in 1:4) { u[i] ~ dnorm(0, pow(s, -2))  y[i] ~ dnorm(u[i], 1) }",
+        "s ~ dexp(1)  for (i in 1:4) { u[i] ~ dnorm(0, pow(s, -2))  y[i] ~ dlogis(u[i], 1) }",
         "as warm-up finds best: u",
+        hierarchy,
+        lambda s, u: stats.logistic(u, 1),
+    ),
+    "integrated": Path(
+        "s ~ dexp(1)  for (i in 1:4) { u[i] ~ dnorm(0, pow(s, -2))  y[i] ~ dnorm(u[i], 1) }",
+        "Integrated out exactly, and drawn afterwards: u",
         hierarchy,
         lambda s, u: stats.norm(u, 1),
     ),

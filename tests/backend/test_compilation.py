@@ -7,6 +7,7 @@ from comparison import traced_density
 
 import dsl
 from dsl.backend.adaptation.start import first_settings
+from dsl.backend.lowering.target import compile_target
 
 MODELS = {
     "regression": "for (i in 1:N) { y[i] ~ dnorm(a + b * x[i], 1) }",
@@ -24,7 +25,7 @@ MODELS = {
 
 
 def text(name):
-    return f"model {{ a ~ dnorm(0, 1)  b ~ dnorm(0, 1)  {MODELS[name]} }}"
+    return f"model {{ a ~ dnorm(0, 1)  b ~ dlogis(0, 1)  {MODELS[name]} }}"
 
 
 def data(count, seed=0):
@@ -39,7 +40,8 @@ def equations(jaxpr):
 
 
 def size(name, count):
-    (target,) = dsl.compile(text(name), data(count), dialect="jags").targets
+    model = dsl.compile(text(name), data(count), dialect="jags")
+    target = compile_target(model.bound, model.roles, without=frozenset({"conjugacy"}))
     arguments = np.zeros(len(target.position)), first_settings(target), target.density.arrays
     with jax.enable_x64():
         return equations(jax.make_jaxpr(jax.value_and_grad(traced_density(target)))(*arguments).jaxpr)

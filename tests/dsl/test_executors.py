@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster
 
 import dsl
 
-COIN = "model { for (i in 1:length(y)) { y[i] ~ dbern(theta) }  theta ~ dunif(0, 1) }"
+COIN = "model { for (i in 1:length(y)) { y[i] ~ dbern(theta) }  theta ~ dunif(0.01, 1) }"  # not conjugate
 TOSSES = {"y": [1, 0, 1, 1, 0, 1]}
 COUNT = {"k": 700, "n": 1500}  # more data sets than one batch takes
 CALLS = {

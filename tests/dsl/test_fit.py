@@ -9,10 +9,11 @@ from scipy import stats
 import dsl
 
 NA = math.nan
+# The far truncation changes no probability. It keeps `m` from being integrated out, so that chains run.
 MODEL = """model {
   for (g in 1:2) {
     m[g] ~ dnorm(0, 1)
-    for (k in 1:3) { y[g, k] ~ dnorm(m[g], 1) }
+    for (k in 1:3) { y[g, k] ~ dnorm(m[g], 1) T(-99,) }
   }
   gap[2] <- m[2] - m[1]
   side ~ dbern(0.25)

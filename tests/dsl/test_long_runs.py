@@ -17,9 +17,12 @@ from dsl.backend.runtime import chains, checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore::dsl.SamplingWarning")
 
-MODEL = "model { a ~ dnorm(0, 1)  z ~ dbern(0.5)  y ~ dnorm(a, 1)  w ~ dnorm(z, 1)  next ~ dnorm(a, 1) }"
+# The far truncation changes no probability. It keeps `a` from being integrated out, so that chains run.
+MODEL = """model { a ~ dnorm(0, 1)  z ~ dbern(0.5)  y ~ dnorm(a, 1) T(-99,)
+  w ~ dnorm(z, 1)  next ~ dnorm(a, 1) }"""
 DATA = {"y": 2.0, "w": 0.5}
-CUT = "model { a ~ dnorm(0, 1)  y ~ dnorm(a, 1)  c <- cut(a)  b ~ dnorm(0, 1)  w ~ dnorm(b + c, 1) }"
+CUT = """model { a ~ dnorm(0, 1)  y ~ dnorm(a, 1) T(-99,)
+  c <- cut(a)  b ~ dnorm(0, 1)  w ~ dnorm(b + c, 1) T(-99,) }"""
 
 
 def sample(data=DATA, **options):

@@ -33,8 +33,7 @@ DATA = pd.DataFrame(
 
 @pytest.fixture(scope="module")
 def fit():
-    with pytest.warns(dsl.SamplingWarning):
-        return dsl.sample(MODEL, DATA, chains=2, warmup=100, draws=20, thin=2, seed=2**70, progress=False)
+    return dsl.sample(MODEL, DATA, chains=2, warmup=100, draws=20, thin=2, seed=2**70, progress=False)
 
 
 @pytest.fixture(scope="module")

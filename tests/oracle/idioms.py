@@ -8,7 +8,7 @@ import numpy as np
 NA = math.nan
 SUMMED, SLICED, SOLVED = "Summed out", "Sampled by slice", "Computed from an observed sum"
 ORDERED, CENSORED, FORWARD = "kept in order by a bijection", "Censored", "Drawn forwards"
-STANDARDISED, SMOOTH = "centred or not", "Sampled by Hamiltonian"
+STANDARDISED, SMOOTH, INTEGRATED = "centred or not", "Sampled by Hamiltonian", "Integrated out"
 
 
 class Idiom(NamedTuple):
@@ -31,6 +31,11 @@ IDIOMS = {
     ),
     "hierarchy": Idiom(
         "s ~ dexp(1)  m ~ dnorm(0, 1)  for (i in 1:3) { u[i] ~ dnorm(m, pow(s, -2))  y[i] ~ dnorm(u[i], 1) }",
+        {"y": [1, 0, 2]},
+        {INTEGRATED: "m, u", SMOOTH: "s"},
+    ),
+    "hierarchy of counts": Idiom(
+        "s ~ dexp(1)  for (i in 1:3) { u[i] ~ dnorm(0, pow(s, -2))  y[i] ~ dpois(exp(u[i])) }",
         {"y": [1, 0, 2]},
         {STANDARDISED: "u"},
     ),
@@ -295,7 +300,7 @@ IDIOMS = {
         """b ~ dnorm(0, 1)  for (i in 1:3) { A[i, 1:r[i], 1:c[i]] <- b * X[1:r[i], 1:c[i]]
         y[i] ~ dnorm(A[i, r[i], c[i]], 1) }""",
         {"r": [2, 3, 1], "c": [3, 2, 1], "X": np.arange(9).reshape(3, 3), "y": [1, 2, 3]},
-        {SMOOTH: "b"},
+        {INTEGRATED: "b"},
     ),
     "a moving average with missing data": Idiom(
         """a ~ dunif(-1, 1)  e[1] <- 0
