@@ -19,6 +19,7 @@ from dsl.grammar import ir
 from dsl.grammar.data import DataFile, load
 from dsl.grammar.errors import Error
 from dsl.inputs import Sources, dialect_named, overridden, read_given, read_sources, values_by_cell
+from dsl.stages import print_stage
 
 if TYPE_CHECKING:
     from dsl.pictures.graph import GraphicalModel
@@ -53,7 +54,10 @@ class Model:
     def targets(self) -> list[Target]:
         """What is sampled: one density, unless `cut` splits the model into stages."""
         stages = split_at_cuts(self.bound, self.roles)
-        return [compile_target(self.bound, roles, not self._reusable, given=given) for roles, given in stages]
+        return [
+            compile_target(self.bound, roles, not self._reusable, given=given, without=frozenset())
+            for roles, given in stages
+        ]
 
     def with_data(self, data: Any) -> "Model":
         """The same model with some or all of its data replaced."""
@@ -94,9 +98,14 @@ class Model:
         variables = {name: self.bound.variables[name] for name in names}
         return {name: np.where(unknown[ids], draws[ids][0, 0], np.nan) for name, ids in variables.items()}
 
-    def explain(self) -> str:
-        """What was summed out, reparameterised or drawn forwards, and which sampler has what."""
-        return explain(self.bound, self.roles, self.targets)
+    def explain(self, stage: str | None = None) -> str:
+        """What was integrated or summed out, reparameterised or drawn forwards, and which sampler has what.
+
+        With a `stage`, the model at that point: "parsed", "bound", the name of a pass, "target" or "all".
+        """
+        if stage is None:
+            return explain(self.bound, self.roles, self.targets)
+        return print_stage(self.bound, self.roles, self.targets, stage)
 
     def graph(self, *, statements: bool = True) -> "GraphicalModel":
         """The graphical model, with the statements beside it. `.save(path)` writes SVG, PDF or PNG."""

@@ -143,7 +143,10 @@ class Binder:
 
     def _evaluate(self, definition: Definition, bind: Callable[[Any, Rows, Ids], None]) -> None:
         def bind_group(elements: Ids, chosen: Ids, group: Rows) -> None:
+            first_node = len(self.graph.nodes)
             bind(definition.statement, group, elements[chosen])
+            made = range(first_node, len(self.graph.nodes))
+            self.model.written_at |= dict.fromkeys(made, definition.statement.span)
 
         for rows, elements in definition.groups if definition.name in self.variables.laid_out else ():
             with self.faults.collected():

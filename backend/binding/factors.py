@@ -202,6 +202,7 @@ class BoundModel:
     implied: list[Constraint] = field(default_factory=list)  # by observations, so no part of the prior
     potentials: list[tuple[Ids, Span]] = field(default_factory=list)  # further terms of the log density
     absorbed: list[Factor] = field(default_factory=list)  # rows of dinterval and dround, now bounds on a node
+    written_at: dict[int, Span] = field(default_factory=dict)  # the statement that made each graph node
 
     @property
     def unknowns(self) -> Ids:

@@ -29,7 +29,8 @@ class Options:
     specialise: bool = False  # observed values may shape the program, which is faster but fits only them
     window: int = FIRST_WINDOW
     given: Ids = field(default_factory=no_cells)  # cells whose values come as settings, at run time
-    without: frozenset[str] = frozenset()  # the names of the passes that are switched off
+    # The names of the passes that are switched off. Estimators need conjugate unknowns as coordinates.
+    without: frozenset[str] = frozenset({"conjugacy"})
 
 
 @dataclass(frozen=True, eq=False)

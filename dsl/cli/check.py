@@ -1,13 +1,25 @@
 """`dsl check`."""
 
 import warnings
+from typing import Annotated
+
+import typer
 
 from dsl.cli.common import AsJson, DialectName, FileNames, InitsPaths, Outcome
 from dsl.cli.files import read_files
 
+Stage = Annotated[
+    str | None,
+    typer.Option(help="Print the model at this stage of the compiler: parsed, bound, a pass, target or all."),
+]
+
 
 def check(
-    names: FileNames, inits: InitsPaths = None, dialect: DialectName = None, as_json: AsJson = False
+    names: FileNames,
+    inits: InitsPaths = None,
+    dialect: DialectName = None,
+    stage: Stage = None,
+    as_json: AsJson = False,
 ) -> Outcome:
     """Check a model against its data without sampling, and say how it would be sampled."""
     import numpy as np
@@ -27,6 +39,6 @@ def check(
     # An infinity, such as the log of a zero count, may be harmless. Only a search for a start can tell.
     if not files.inits and np.isinf(graph.value[: graph.size]).any():
         model.initial_values(seed=0)
-    explanation = model.explain()
+    explanation = model.explain(stage)
     fields = {"dialect": model.dialect, "unknowns": len(model.bound.unknowns), "explanation": explanation}
     return Outcome(fields, explanation)

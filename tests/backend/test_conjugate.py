@@ -20,10 +20,10 @@ NEVER = 1e-6  # the probability of a false alarm in one comparison of draws
 class Compiled:
     """A model's target, evaluated where its remaining unknowns have given values."""
 
-    def __init__(self, text, data, specialise=True, **options):
+    def __init__(self, text, data, specialise=True):
         self.model = dsl.compile(f"model {{ {text} }}", data, dialect="jags")
         self.bound = self.model.bound
-        self.target = compile_target(self.bound, self.model.roles, specialise, **options)
+        self.target = compile_target(self.bound, self.model.roles, specialise, without=frozenset())
         self.settings = first_settings(self.target)
 
     def names(self, cells):
@@ -143,7 +143,8 @@ def test_gamma_poisson_with_exposures_that_depend_on_an_unknown(rate):
     y, hours = np.array([0, 5, 140]), np.array([0.5, 30, 1e3])
     compiled = Compiled(
         f"""b ~ dunif(-1, 1); r ~ dexp(1.0E-12)
-        for (i in 1:3) {{ theta[i] ~ dgamma(r, {rate:.1E}); y[i] ~ dpois(exp(b) * theta[i] / 2 * hours[i]) }}""",
+        for (i in 1:3) {{ theta[i] ~ dgamma(r, {rate:.1E})
+          y[i] ~ dpois(exp(b) * theta[i] / 2 * hours[i]) }}""",
         {"y": y, "hours": hours},
     )
     shape, exposure = 1.5 * rate, np.exp(0.3) * hours / 2
@@ -359,7 +360,8 @@ def test_only_what_is_exact_and_pays_is_integrated(text, integrated):
 def test_of_large_crossed_effects_only_the_more_numerous_are_integrated():
     compiled = Compiled(
         """tau ~ dexp(1); for (j in 1:60) { item[j] ~ dnorm(0, tau) }
-        for (i in 1:70) { person[i] ~ dnorm(0, tau); for (j in 1:60) { y[i, j] ~ dnorm(person[i] + item[j], 1) } }""",
+        for (i in 1:70) { person[i] ~ dnorm(0, tau)
+          for (j in 1:60) { y[i, j] ~ dnorm(person[i] + item[j], 1) } }""",
         {"y": np.random.default_rng(5).normal(size=(70, 60))},
     )
     assert compiled.integrated == {"person"}

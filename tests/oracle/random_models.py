@@ -238,7 +238,13 @@ class Writer:
         return target
 
     def linear(self, scope, depth=0):
-        forms = ("{}", "{} * {{x}}", "({{x}} - {}) / {{positive}}", "ifelse({{x}} > 0.2, {0}, 1 - {0})", "-2 * {}")
+        forms = (
+            "{}",
+            "{} * {{x}}",
+            "({{x}} - {}) / {{positive}}",
+            "ifelse({{x}} > 0.2, {0}, 1 - {0})",
+            "-2 * {}",
+        )
         effects = [self.effect(self.within(scope), depth) for _ in range(self.random.randint(1, 2))]
         if self.random.random() < 0.15:  # then it may be read elsewhere, and not linearly
             self.terms.append((scope, effects[0]))
