@@ -21,7 +21,7 @@ data { jitter ~ dnorm(0, 1)  N <- length(y) }
 model {
   for (i in 1:N) { y[i] ~ dnorm(mean[i], 1)  mean[i] <- a[site[i]] + z * jitter }
   a[1] <- 0
-  for (j in 2:3) { a[j] ~ dnorm(0, 1) }
+  for (j in 2:3) { a[j] ~ dlogis(0, 1) }
   for (j in 2:3) { twice[j] <- 2 * a[j] }
   z ~ dbern(0.5)
   chain ~ dnorm(a[2], 1)
@@ -33,7 +33,8 @@ DATA = pd.DataFrame(
 
 @pytest.fixture(scope="module")
 def fit():
-    return dsl.sample(MODEL, DATA, chains=2, warmup=100, draws=20, thin=2, seed=2**70, progress=False)
+    with pytest.warns(dsl.SamplingWarning):
+        return dsl.sample(MODEL, DATA, chains=2, warmup=100, draws=20, thin=2, seed=2**70, progress=False)
 
 
 @pytest.fixture(scope="module")

@@ -27,7 +27,7 @@ IDIOMS = {
     "predictions": Idiom(
         "m ~ dnorm(0, 1)  for (i in 1:3) { y[i] ~ dnorm(m, 1)  new[i] ~ dpois(exp(y[i])) }",
         {"y": [1, NA, 2]},
-        {FORWARD: "y, new"},
+        {FORWARD: "the missing elements of y, new"},
     ),
     "hierarchy": Idiom(
         "s ~ dexp(1)  m ~ dnorm(0, 1)  for (i in 1:3) { u[i] ~ dnorm(m, pow(s, -2))  y[i] ~ dnorm(u[i], 1) }",
@@ -48,13 +48,13 @@ IDIOMS = {
     "censored under truncation": Idiom(
         "r ~ dgamma(2, 1)  for (i in 1:3) { t[i] ~ dweib(1.5, r) T(0.3, ) C(c[i], ) }",
         {"t": [1, NA, NA], "c": [5, 2, 0.1]},
-        {CENSORED: "t"},
+        {CENSORED: "the missing elements of t"},
     ),
     "censored under a mixture": Idiom(
         """r[1] <- 0.1  r[2] ~ dgamma(2, 1)
         for (i in 1:3) { z[i] ~ dbern(0.4)  t[i] ~ dexp(r[z[i] + 1]) I(c[i], ) }""",
         {"t": [1, NA, NA], "c": [0, 2, 3]},
-        {CENSORED: "t", SUMMED: "z"},
+        {CENSORED: "the missing elements of t", SUMMED: "z"},
     ),
     "unknown cutpoints": Idiom(
         ORDINAL % ("", "y[i] ~ dinterval(z[i], c[])"),
@@ -83,7 +83,7 @@ IDIOMS = {
     "rounding": Idiom(
         "m ~ dnorm(0, 1)  for (i in 1:2) { t[i] ~ dnorm(m, 1)  y[i] ~ dround(t[i], 1) }",
         {"y": [0.3, -1.2]},
-        {CENSORED: "t"},
+        {CENSORED: "the missing elements of t"},
         "m ~ dnorm(0, 1)  for (i in 1:2) { t[i] ~ dnorm(m, 1) C(y[i] - 0.05, y[i] + 0.05) }",
     ),
     "a real sum": Idiom(
@@ -111,7 +111,7 @@ IDIOMS = {
     "a latent multinomial with a gap and an empty class": Idiom(
         "q ~ dbeta(2, 2)  x[1:5] ~ dmulti(p[], 40)  for (k in 1:3) { y[k] ~ dbin(q, x[k]) }",
         {"p": [1, 2, 3, 1, 0], "x": [NA, NA, NA, 5, NA], "y": [2, 3, 1]},
-        {SLICED: "x (2 of 4)"},
+        {SLICED: "the missing elements of x (2 of 4)"},
     ),
     "mutual bounds": Idiom(
         f"""p[1] ~ dbeta(1, 1) I(, p[2])  p[2] ~ dbeta(1, 1) I(p[1], p[3])
@@ -239,7 +239,7 @@ IDIOMS = {
     "bounds on a partly observed vector": Idiom(
         "for (k in 1:2) { m[k] ~ dnorm(0, 1) }  y[1:2] ~ dmnorm(m[], P[, ]) I(low[], )",
         {"y": [-1, NA], "low": [0, 0], "P": [[2, 1], [1, 2]]},
-        {SMOOTH: "m, y"},
+        {SMOOTH: "m, the missing elements of y"},
     ),
     "a change point": Idiom(
         "k ~ dunif(0, 4)  r ~ dexp(1)  for (i in 1:4) { y[i] ~ dpois(r + 2 * step(i - k)) }",
@@ -306,6 +306,6 @@ IDIOMS = {
         """a ~ dunif(-1, 1)  e[1] <- 0
         for (t in 2:5) { y[t] ~ dnorm(a * e[t - 1], 1)  e[t] <- y[t] - a * e[t - 1] }""",
         {"y": [NA, 1, NA, 0.5, -1]},
-        {SMOOTH: "a, y"},
+        {SMOOTH: "a, the missing elements of y"},
     ),
 }
