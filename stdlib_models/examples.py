@@ -101,6 +101,24 @@ EXAMPLES = {
         {"mu_alpha": 1.5, "mu_nu": 1.0, "mu_theta": 0.5, "mu_delta": 0.25}
         | {"sigma_alpha": 0.3, "sigma_nu": 0.6, "sigma_theta": 0.08, "sigma_delta": 0.05},
     ),
+    "diffusion_deadline": Example(
+        "diffusion_deadline",
+        {"deadline": 1, "rt": np.full(300, 0.8)},
+        {"alpha": 1.5, "nu": 1.0, "theta": 0.45, "delta": 0.25},
+    ),
+    "diffusion_full": Example(
+        "diffusion_full",
+        {"strength": np.repeat([0.5, 2], 100), "rt": np.ones(200)},
+        {"alpha": 1.4, "nu": 1.5, "theta": 0.5, "delta": 0.35, "sv": 1.0, "sz": 0.2, "st": 0.15},
+    ),
+    "ballistic": Example("ballistic", {"rt": np.ones(300)}, {"A": 0.6, "B": 0.6, "t0": 0.2, "v": [2.5, 1.2]}),
+    "shifted_wald": Example("shifted_wald", {"rt": np.ones(200)}, {"alpha": 1.2, "theta": 0.2, "nu": 3.5}),
+    "ex_gaussian": Example("ex_gaussian", {"rt": np.ones(200)}, {"mu": 0.45, "sigma": 0.05, "tau": 0.15}),
+    "continuous_report": Example(
+        "continuous_report",
+        {"target": np.arange(200) * 2.4 % (2 * np.pi), "report": np.ones(200)},
+        {"memory": 0.75, "kappa": 10},
+    ),
     "strategies": Example(
         "strategies",
         STRATEGIES,

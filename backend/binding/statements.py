@@ -130,6 +130,8 @@ class Statements:
                 censoring = censoring.within(ends, self.graph)
             elif distribution.log_mass:
                 truncation = ends
+                if distribution.signed_time:
+                    _refuse_half_deadline(bounds, *ends.cells(self.graph))
             else:
                 raise Error(f"{distribution.name} cannot be truncated with T(,)", bounds.span)
         return truncation, censoring
@@ -151,6 +153,17 @@ class Statements:
         if (circular := self.graph.connect(cells.ravel(), values.ravel())).any():
             name = self.model.element_at(statement.target.name, elements.ravel()[circular][0])
             raise Error(f"{name} is defined in terms of itself", statement.span)
+
+
+def _refuse_half_deadline(bounds: ir.Bounds, lower: Cells | None, upper: Cells | None) -> None:
+    """`T(, 2)` on a signed time reads like a deadline, but would leave the negative responses without one."""
+    only = upper if lower is None else -lower if upper is None else None
+    if only is not None and not (only.value <= 0).all():
+        raise Error(
+            "this bound would limit the times of one response only, since the other's have the opposite sign",
+            bounds.span,
+            "For a deadline d, write T(-d, d). If only positive responses were kept, write T(0, d).",
+        )
 
 
 def _as_rank(cells: Cells, rank: int) -> Cells:

@@ -74,3 +74,4 @@ class Distribution:
     conjugate_prior: ConjugatePrior | None = None
     conjugate_likelihood: ConjugateLikelihood | None = None
     gaussian: Gaussian | None = None
+    signed_time: bool = False  # x is a response time, and its sign is the response

@@ -1,16 +1,21 @@
 """Finds the distribution that a call names."""
 
 from dsl.backend.distributions import (
+    ballistic,
     categorical,
+    circular,
     counts,
     dirichlet,
     extremes,
     finite,
     gaussian,
     intrinsic,
+    latencies,
     mixtures,
     ordinal,
+    paretos,
     positive,
+    ratcliff,
     real,
     spatial,
     wiener,
@@ -22,7 +27,10 @@ from dsl.grammar.errors import Error, suggestion
 
 MODULES = (real, positive, extremes, mixtures, wiener, counts, finite, categorical, ordinal)
 MULTIVARIATE = (dirichlet, gaussian, wishart, intrinsic, spatial)
-BUILTIN = {each.name: each for module in (*MODULES, *MULTIVARIATE) for each in module.TABLE}
+STANDARD = {entry.name: entry for module in (*MODULES, *MULTIVARIATE) for entry in module.TABLE}
+# Neither BUGS nor JAGS itself has these, so users may register their own under the same names.
+ADD_ONS = (ratcliff, ballistic, latencies, circular, paretos)
+BUILTIN = STANDARD | {entry.name: entry for module in ADD_ONS for entry in module.TABLE}
 REGISTERED: dict[str, Distribution] = {}
 
 ALIASES = {
@@ -40,7 +48,7 @@ ALIASES = {
 COMPILED = {"dinterval", "dround", "dsum", "sum"}  # constraints, which the compiler reads itself
 UNSUPPORTED = {
     *("spatial.pred", "spatial.unipred", "spatial.matern", "rand.walk", "stoch.trend", "drw1", "dmstate"),
-    *("dtriang", "dtrap", "dzipf", "dstable", "dpolygene"),
+    *("dtriang", "dtrap", "dzipf", "dstable", "dpolygene", "dswtn"),
     *("dbs", "dburrX", "dburrXII", "dexp.power", "dexp.weib", "dext.exp", "dext.weib", "dflex.weib"),
     *("dgen.exp", "dgp.weib", "dgpz", "dgumbel", "dinv.gauss", "dinv.weib", "dlin.fr", "dlogistic.exp"),
     *("dlog.logis", "dlog.weib", "dweib.modified"),

@@ -105,7 +105,7 @@ def register_distribution(
         draw: `(rng, shape, *parameters)` in NumPy, giving an array of that shape, for simulation.
         log_cdf: `(x, *parameters)` in JAX, for truncation and censoring. It also serves for draws.
     """
-    check_name(name, {*catalogue.BUILTIN, *catalogue.ALIASES, *catalogue.COMPILED})
+    check_name(name, {*catalogue.STANDARD, *catalogue.ALIASES, *catalogue.COMPILED})
     parameters = argument_names(name, log_density)[1:]
     ranks = checked_ranks(name, ranks, len(parameters))
     low, high = map(float, support)

@@ -184,6 +184,7 @@ def variant(
         log_density=on_cells(base.log_density, 1),
         support=on_cells(base.support, 0),
         discrete=base.discrete,
+        signed_time=base.signed_time,
         log_mass=on_cells(base.log_mass, 2),
         quantile=on_cells(base.quantile, 1),
         standard=on_cells(base.standard, 0),

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from dsl.backend.distributions.base import Condition
-from dsl.backend.distributions.family import REAL, Domain, family, positive, variant
+from dsl.backend.distributions.family import REAL, Domain, positive, variant
+from dsl.backend.distributions.signed_times import NON_DECISION_TIME, interval_op, signed_family
 from dsl.backend.graph.cells import Cells, apply
 from dsl.backend.graph.namespace import NUMPY
 from dsl.backend.graph.store import Op
@@ -36,7 +37,21 @@ def _density(x: Cells, alpha: Cells, tau: Cells, beta: Cells, delta: Cells) -> C
     return apply(DRIFTLESS, (absolute(x) - tau) * (1 / square(alpha)), x, beta) + drift
 
 
-def _draw(rng: Any, shape: Any, alpha: Any, tau: Any, beta: Any, delta: Any) -> Any:
+def seen_from_exit(where: Any, upper: Any, alpha: Any, beta: Any, delta: Any) -> tuple[Any, Any]:
+    """The distance from the boundary that is reached, and the drift away from it, in units of alpha.
+
+    `where` is the one for arrays or the one for cells.
+    """
+    return where(upper, 1 - beta, beta), where(upper, -delta, delta) * alpha
+
+
+def _side_mass(xp: Any, upper: Any, early: Any, late: Any, *parameters: Any) -> Any:
+    alpha, tau, beta, delta = parameters
+    early, late = (early - tau) / alpha**2, (late - tau) / alpha**2
+    return first_passage.log_mass(xp, early, late, *seen_from_exit(xp.where, upper, alpha, beta, delta))
+
+
+def draw(rng: Any, shape: Any, alpha: Any, tau: Any, beta: Any, delta: Any) -> Any:
     speed = np.broadcast_to(np.abs(delta * alpha), shape)
     head_start = np.where(delta > 0, beta, 1 - beta)
     with_drift = head_start * NUMPY.exprel(-2 * speed * head_start) / NUMPY.exprel(-2 * speed)
@@ -49,16 +64,17 @@ def _draw(rng: Any, shape: Any, alpha: Any, tau: Any, beta: Any, delta: Any) -> 
 
 PARAMETERS = {
     "alpha": positive("boundary separation"),
-    "tau": Domain("a non-decision time that is not negative", 0),
+    "tau": NON_DECISION_TIME,
     "beta": Domain("a starting point between 0 and 1, as a fraction of the boundary separation", 0, 1, True),
     "delta": REAL,
 }
 
-WIENER = family(
+WIENER = signed_family(
     "dwiener",
     PARAMETERS,
     _density,
-    _draw,
+    draw,
+    between=interval_op("dwiener", _side_mass),
     conditions=lambda x, alpha, tau, beta, delta: [
         Condition(tau, absolute(x), "a response time above the non-decision time", strict=True)
     ],

@@ -9,11 +9,12 @@ from dsl.backend.functions.base import Function
 from dsl.grammar import ir
 from dsl.grammar.errors import Error, suggestion
 
-BUILTIN = scalars.TABLE | arrays.TABLE | ordering.TABLE | matrices.TABLE | probability.TABLE
+STANDARD = scalars.TABLE | arrays.TABLE | ordering.TABLE | matrices.TABLE | probability.TABLE
 # What only BUGS can call, where it differs from JAGS.
 _OWN = probability.functions_of("dhyper", finite.WINBUGS_HYPERGEOMETRIC)
 _OWN |= probability.functions_of("df", positive.SHIFTED_F)
-BUILTIN |= {name: each for name, each in _OWN.items() if name.startswith(("cdf.", "pdf.", "dev."))}
+STANDARD |= {name: each for name, each in _OWN.items() if name.startswith(("cdf.", "pdf.", "dev."))}
+BUILTIN = STANDARD | probability.ADD_ONS  # users may register their own under the names of the add-ons
 REGISTERED: dict[str, Function] = {}
 
 HOW_TO_ADD = "You can add it from Python with dsl.register_function."

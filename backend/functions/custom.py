@@ -19,7 +19,7 @@ def register_function(
         ranks: each argument's number of axes. All are scalars by default.
         jumps: whether the function is discontinuous, so that gradients cannot guide the sampler.
     """
-    check_name(name, catalogue.BUILTIN)
+    check_name(name, catalogue.STANDARD)
     count = len(argument_names(name, function))
     op = user_op(name, function, checked_ranks(name, ranks, count), jumps)
     catalogue.REGISTERED[name] = Function(lambda *args: apply(op, *with_ranks(args, op.ranks)), count, count)

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from dsl.backend.distributions import catalogue
+from dsl.backend.distributions import catalogue, circular
 from dsl.backend.distributions.base import Distribution
 from dsl.backend.distributions.shapes import same_length
 from dsl.backend.distributions.spatial import describes_map, spectrum
 from dsl.backend.functions.base import Function, as_vector, describe, with_ranks
 from dsl.backend.graph import ops
 from dsl.backend.graph.cells import Cells, apply
-from dsl.backend.graph.symbolic import at_most, exp
+from dsl.backend.graph.symbolic import at_most, exp, floor
 
 
 def _where_met(value: Cells, tests: list[Cells], otherwise: float) -> Cells:
@@ -42,6 +43,11 @@ def _cdf(distribution: Distribution, x: Cells, *parameters: Cells) -> Cells:
     return exp(distribution.log_mass(None, x, *parameters))
 
 
+def _survival(distribution: Distribution, x: Cells, *parameters: Cells) -> Cells:
+    assert distribution.log_mass
+    return exp(distribution.log_mass(floor(x) + 1 if distribution.discrete else x, None, *parameters))
+
+
 def _quantile(distribution: Distribution, p: Cells, *parameters: Cells) -> Cells:
     assert distribution.quantile
     return distribution.quantile(p, *parameters)
@@ -67,7 +73,7 @@ def _function(formula: Callable[..., Cells], distribution: Distribution) -> Func
 
 
 def functions_of(name: str, distribution: Distribution) -> dict[str, Function]:
-    """Under JAGS's names and MultiBUGS's."""
+    """Under JAGS's names and MultiBUGS's, whose pattern `survival.` and `quantile.` follow."""
     stem, make = name.removeprefix("d"), partial(_function, distribution=distribution)
     found = {
         f"logdensity.{stem}": make(_log_density),
@@ -76,8 +82,9 @@ def functions_of(name: str, distribution: Distribution) -> dict[str, Function]:
     }
     if distribution.log_mass:
         found |= dict.fromkeys((f"p{stem}", f"cdf.{stem}"), make(_cdf))
+        found[f"survival.{stem}"] = make(_survival)
     if distribution.quantile:
-        found[f"q{stem}"] = make(_quantile)
+        found |= dict.fromkeys((f"q{stem}", f"quantile.{stem}"), make(_quantile))
     return found
 
 
@@ -91,15 +98,34 @@ def _gamma_bound(end: int, *args: Cells) -> Cells:
     return 1 / spectrum(c, adj, num, m)[:, end]
 
 
-_SPELLINGS = catalogue.BUILTIN | {alias: catalogue.BUILTIN[name] for alias, name in catalogue.ALIASES.items()}
-TABLE = {
-    name: function
-    for spelling, distribution in _SPELLINGS.items()
-    if spelling.startswith("d") and distribution.draw
-    for name, function in functions_of(spelling, distribution).items()
-}
+def _table(distributions: dict[str, Distribution]) -> dict[str, Function]:
+    return {
+        name: function
+        for spelling, distribution in distributions.items()
+        if spelling.startswith("d") and distribution.draw
+        for name, function in functions_of(spelling, distribution).items()
+    }
+
+
+def _with_shift_last(function: Function) -> Function:
+    """The jags-wald module's functions take nu before theta, though its distribution does not."""
+    return replace(function, build=lambda x, alpha, nu, theta: function.build(x, alpha, theta, nu))
+
+
+def _periodic(function: Function) -> Function:
+    """As a function, a density of angles takes any angle, such as a negative error."""
+    return replace(function, build=lambda x, *rest: function.build(apply(circular.WRAPPED, x), *rest))
+
+
+TABLE = _table(
+    catalogue.STANDARD | {alias: catalogue.BUILTIN[name] for alias, name in catalogue.ALIASES.items()}
+)
 TABLE |= {
     "dlogwiener": TABLE["logdensity.wiener"],
     "min.bound": Function(partial(_gamma_bound, 0), 4, 4),
     "max.bound": Function(partial(_gamma_bound, -1), 4, 4),
 }
+
+ADD_ONS = _table({name: entry for name, entry in catalogue.BUILTIN.items() if name not in catalogue.STANDARD})
+ADD_ONS |= {name: _with_shift_last(ADD_ONS[name]) for name in ("dswald", "pswald", "qswald")}
+ADD_ONS |= {name: _periodic(ADD_ONS[name]) for name in functions_of("dvonmises", circular.VON_MISES)}

@@ -23,13 +23,13 @@ def log_difference(xp: Any, larger: Any, smaller: Any) -> Any:
     return larger + log_complement(xp, smaller - xp.where(larger > -math.inf, larger, 0.0))
 
 
-def log_sum(xp: Any, logs: Any) -> Any:
-    """The log of a sum of exponentials, along the last axis."""
+def log_sum(xp: Any, logs: Any, axis: int = -1) -> Any:
+    """The log of a sum of exponentials along an axis."""
     # JAX finds a maximum's gradient by equality, which fails if XLA rounds a recomputed copy differently.
     steady = import_module("jax.lax").stop_gradient(logs) if xp.traced else logs
-    top = xp.maximum(steady.max(axis=-1, keepdims=True), -1 / TINY)
-    total = xp.exp(logs - top).sum(axis=-1)
-    return xp.where(total == 0, -math.inf, xp.log(xp.where(total == 0, 1.0, total)) + top[..., 0])
+    top = xp.maximum(steady.max(axis=axis, keepdims=True), -1 / TINY)
+    total = xp.exp(logs - top).sum(axis=axis)
+    return xp.where(total == 0, -math.inf, xp.log(xp.where(total == 0, 1.0, total)) + top.squeeze(axis))
 
 
 def both_tails(xp: Any, log_p: Any, is_upper: Any) -> tuple[Any, Any]:

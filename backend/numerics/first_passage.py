@@ -10,10 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsl.backend.graph.namespace import NUMPY
-from dsl.backend.numerics.elementary import LOG_SQRT_2PI
+from dsl.backend.numerics import normal
+from dsl.backend.numerics.elementary import LOG_HALF, LOG_SQRT_2PI, TINY, log_difference
+from dsl.backend.numerics.quadrature import on_first_axis
 
 SWITCH = 0.4
 DECAY = math.pi**2 / 2
+TAILS_SWITCH, TAIL_IMAGES, TAIL_MODES = 0.06, 4, 10  # the same choice for the integrals of those series
 LEAST_BATCH = 4096  # the last few draws get many proposals each
 
 
@@ -72,7 +75,47 @@ def slopes(xp: Any, u: Any, w: Any, sin: Any, cos: Any) -> tuple[Any, Any]:
     return xp.where(valid, by_time, 0.0), xp.where(valid, by_start, 0.0)
 
 
-def _one_barrier_time(rng: Any, shape: Any, w: Any, speed: Any) -> Any:
+def _log_sinh_ratio(xp: Any, z: Any) -> Any:
+    """log(sinh(z) / z), smooth through 0."""
+    small = xp.abs(z) < 1e-3
+    size = xp.where(small, 1.0, xp.abs(z))
+    return xp.where(small, z * z / 6, size + xp.log(-xp.expm1(-2 * size) / (2 * size)))
+
+
+def _log_left_by(xp: Any, u: Any, w: Any, drift: Any) -> Any:
+    """The log chance of having left through 0 by an early time (Gondan, Blurton and Kesselmeier, 2014)."""
+    image = on_first_axis(np.arange(TAIL_IMAGES), np.ndim(u))
+    distance, root = image + xp.where(image % 2 == 0, w, 1 - w), xp.sqrt(u)
+    both_ways = xp.stack([drift, -drift])[:, None]
+    logs = both_ways * distance + normal.log_phi(xp, -(distance + both_ways * u) / root)
+    terms = xp.logaddexp(logs[0], logs[1])
+    relative = ((-1.0) ** image * xp.exp(terms - terms[0])).sum(axis=0)
+    return terms[0] + xp.log(xp.maximum(relative, TINY)) - drift * w
+
+
+def _log_leaves_after(xp: Any, u: Any, w: Any, drift: Any) -> Any:
+    """The log chance of leaving through 0 after a late time. Each mode decays at a rate of its own."""
+    mode = on_first_axis(np.arange(1.0, TAIL_MODES + 1), np.ndim(u))
+    heights = math.pi * mode * xp.sin(math.pi * mode * w) / (DECAY * mode**2 + drift**2 / 2)
+    relative = (heights * xp.exp(-DECAY * (mode**2 - 1) * u)).sum(axis=0)
+    return xp.log(xp.maximum(relative, TINY)) - drift * w - (DECAY + drift**2 / 2) * u
+
+
+def log_mass(xp: Any, early: Any, late: Any, w: Any, drift: Any) -> Any:
+    """The log chance of leaving through 0 between two finite times, under a drift away from 0."""
+    u = xp.stack([early, late])
+    drift = xp.reshape(drift, (1,) * (np.ndim(u) - np.ndim(drift)) + np.shape(drift))
+    ever = xp.log1p(-w) - drift * w + _log_sinh_ratio(xp, drift * (1 - w)) - _log_sinh_ratio(xp, drift)
+    begun, soon = u > 1e-100, u < TAILS_SWITCH
+    by = xp.where(begun, _log_left_by(xp, xp.where(begun & soon, u, TAILS_SWITCH), w, drift), -math.inf)
+    after = _log_leaves_after(xp, xp.where(soon, TAILS_SWITCH, u), w, drift)
+    rest = log_difference(xp, ever, xp.where(soon, by, after))
+    by, after = xp.where(soon, by, rest), xp.where(soon, rest, after)
+    mostly_over = by[0] > ever[0] + LOG_HALF
+    return log_difference(xp, xp.where(mostly_over, after[0], by[1]), xp.where(mostly_over, after[1], by[0]))
+
+
+def one_barrier_time(rng: Any, shape: Any, w: Any, speed: Any) -> Any:
     """An inverse Gaussian draw (Michael, Schucany and Haas), in a form that holds at zero drift."""
     y, pull = rng.standard_normal(shape) ** 2, w * speed
     u = 2 * w * w / (2 * pull + y + np.sqrt(y * (y + 4 * pull)))
@@ -87,7 +130,7 @@ def draw_time(rng: Any, w: Any, speed: Any) -> Any:
     times, left = np.empty(len(w)), np.arange(len(w))
     while len(left):
         shape, start = (max(1, LEAST_BATCH // len(left)), len(left)), w[left]
-        u = _one_barrier_time(rng, shape, start, speed[left])
+        u = one_barrier_time(rng, shape, start, speed[left])
         alone = np.log(start) - 1.5 * np.log(u) - start**2 / (2 * u) - LOG_SQRT_2PI
         missed = log_density(NUMPY, u, start, np.sin(math.pi * start), np.cos(math.pi * start)) - alone
         kept = (-rng.standard_exponential(shape) < missed) | (u < 1e-100)

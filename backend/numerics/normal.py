@@ -25,26 +25,31 @@ def _mills(xp: Any, x: Any) -> Any:
     return polynomial(NUMERATOR, t) / polynomial(DENOMINATOR, t)
 
 
-def _log_density(x: Any) -> Any:
+def log_mills(xp: Any, t: Any) -> Any:
+    """log(Phi(-t) / phi(t)) for t >= 0."""
+    return xp.log(_mills(xp, t) * (FAR / xp.maximum(t, FAR)))
+
+
+def log_density(x: Any) -> Any:
     return -0.5 * x * x - LOG_SQRT_2PI
 
 
 def phi(xp: Any, x: Any) -> Any:
     if not xp.traced:
         return xp.ndtr(x)
-    tail = xp.exp(_log_density(x)) * _mills(xp, x)
+    tail = xp.exp(log_density(x)) * _mills(xp, x)
     return xp.where(x < 0, tail, 1 - tail)
 
 
 def log_phi(xp: Any, x: Any) -> Any:
     if not xp.traced:
         return xp.log_ndtr(x)
-    ratio, height = _mills(xp, x), _log_density(x)
+    ratio, height = _mills(xp, x), log_density(x)
     return xp.log1p(xp.where(x < 0, ratio - 1, -xp.exp(height) * ratio)) + xp.where(x < 0, height, 0.0)
 
 
 def log_phi_slope(xp: Any, x: Any) -> tuple[Any]:
-    ratio, density = _mills(xp, x), xp.exp(_log_density(x))
+    ratio, density = _mills(xp, x), xp.exp(log_density(x))
     return (xp.where(x < 0, 1.0, density) / xp.where(x < 0, ratio, 1 - density * ratio),)
 
 
@@ -60,19 +65,19 @@ def _between(xp: Any, low: Any, high: Any) -> tuple[Any, Any, Any, Any]:
     narrow = (near - far) * (1 - far) < NARROW
     relative = xp.where(narrow, 0.5 * (near - far) * (1 + fall), inner - outer)
     measured = narrow | (near < 0)
-    mass = xp.where(measured, relative, 1 - xp.exp(_log_density(near)) * (inner + outer))
+    mass = xp.where(measured, relative, 1 - xp.exp(log_density(near)) * (inner + outer))
     return mass, near, fall, measured
 
 
 def log_between(xp: Any, low: Any, high: Any) -> Any:
     """log(Phi(high) - Phi(low))."""
     mass, near, _, measured = _between(xp, low, high)
-    return xp.where(low >= high, -math.inf, xp.log(mass) + xp.where(measured, _log_density(near), 0.0))
+    return xp.where(low >= high, -math.inf, xp.log(mass) + xp.where(measured, log_density(near), 0.0))
 
 
 def log_between_slopes(xp: Any, low: Any, high: Any) -> tuple[Any, Any]:
     mass, near, fall, measured = _between(xp, low, high)
-    slope, valid = xp.where(measured, 1.0, xp.exp(_log_density(near))) / mass, (low < high) & (mass > 0)
+    slope, valid = xp.where(measured, 1.0, xp.exp(log_density(near))) / mass, (low < high) & (mass > 0)
     steep, shallow = xp.where(valid, slope, 0.0), xp.where(valid, slope * fall, 0.0)
     return -xp.where(low > -high, steep, shallow), xp.where(low > -high, shallow, steep)
 

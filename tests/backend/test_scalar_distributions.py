@@ -103,6 +103,10 @@ def first_passage(alpha, tau, beta, delta):
     return log_density
 
 
+def wald(alpha, theta, nu):
+    return stats.invgauss(1 / (alpha * nu), theta, alpha**2)
+
+
 LINE, TIMES = (-inf, inf), (-90, -1.5, -1.2001, -1.1999, -0.301, 0.31, 0.7, 1.1999, 1.2001, 4, 200)
 CASES = [
     Case("dnorm", (1, 4), stats.norm(1, 0.5), (-60, 0.2, 1, 1.7, 45)),
@@ -142,6 +146,20 @@ CASES = [
     Case(
         "dwieners", (0.15, 0.3, 0.7, -0.4, 0.1), first_passage(1.5, 0.3, 0.7, -4), TIMES, LINE, traced=False
     ),
+    Case("dswald", (1.2, 0.25, 3), wald(1.2, 0.25, 3), (0.27, 0.5, 0.9, 60)),
+    Case("dswald", (1.2, 0.25, 0), stats.levy(0.25, 1.44), (0.27, 1, 9, 1e6), traced=False),
+    Case("dexgauss", (0.4, 0.05, 5), stats.exponnorm(4, 0.4, 0.05), (-0.9, 0.42, 0.7, 90)),
+    Case("dexgauss", (0.4, 0.5, 60), stats.exponnorm(1 / 30, 0.4, 0.5), (-3, 0.2, 0.7, 25), traced=False),
+    Case("dvonmises", (6, 8), stats.vonmises(8, 6).logpdf, (0, 0.3, 3, 6), (0, 2 * np.pi)),
+    Case("dvonmises", (-1, 1e5), stats.vonmises(1e5, -1).logpdf, (0, 5.28, 6), (0, 2 * np.pi), traced=False),
+    Case("dpar1", (2.5, 3), stats.pareto(2.5, scale=3), (3.05, 3.5, 6, 1e20), traced=False),
+    Case("dpar2", (2.5, 3, -1), stats.lomax(2.5, -1, 3), (-0.99, 0.5, 6, 1e20), traced=False),
+    Case("dpar3", (3, 1, 0.5), stats.fisk(2, 1, 3), (1.01, 3, 6, 1e5), traced=False),
+    Case("dpar4", (2.5, 3, 1, 0.5), stats.burr12(2, 2.5, 1, 3), (1.01, 2, 4, 1e20)),
+    Case("dlomax", (2.5, 3), stats.lomax(2.5, scale=3), (1e-12, 1, 4, 1e20), traced=False),
+    Case("dmouch", (3,), stats.lomax(1, scale=3), (1e-12, 1, 4, 1e20), traced=False),
+    Case("dgenpar", (2, 1, 0.3), stats.genpareto(0.3, 1, 2), (1.01, 2, 4, 1e9), traced=False),
+    Case("dhalfcauchy", (3,), stats.halfcauchy(scale=3), (1e-12, 1, 4, 1e20)),
     Case("dbern", (0.3,), stats.bernoulli(0.3), (0, 0, 1, 1), traced=False),
     Case("dbin", (0.3, 2500), stats.binom(2500, 0.3), (3, 735, 770, 2400), fixed=(1,)),
     Case("dpois", (6.5,), stats.poisson(6.5), (0, 4, 8, 500)),
@@ -157,7 +175,8 @@ CASES = [
     Case("dordered.logit", (0.5, [-1, 0, 2]), ordinal(stats.logistic, 0.5, [-1, 0, 2]), (1, 2, 3, 4)),
     Case("dordered.probit", (0.5, [-1, 0, 2]), ordinal(stats.norm, 0.5, [-1, 0, 2]), (1, 2, 3, 4)),
 ]
-WITH_TAILS = [case for case in CASES if case.distribution.log_mass]
+# The masses of signed times have a gap in the middle, and are checked in test_response_times.py.
+WITH_TAILS = [case for case in CASES if case.distribution.log_mass and not case.distribution.signed_time]
 DRAWS, LEVEL = 20_000, 1e-5  # about 500 comparisons of draws share this level
 
 
@@ -166,8 +185,9 @@ def each(cases):
 
 
 def test_the_table_has_every_scalar_distribution():
-    scalars = {each.name for module in catalogue.MODULES for each in module.TABLE}
-    assert scalars - {case.distribution.name for case in CASES} == {"dflat", "dloglik", "dmulti", "dsample"}
+    modules = (*catalogue.MODULES, *catalogue.ADD_ONS)
+    scalars = {entry.name for module in modules for entry in module.TABLE if not entry.event}
+    assert scalars - {case.distribution.name for case in CASES} == {"dflat", "dloglik", "dratcliff", "dlba"}
 
 
 @each(CASES)
