@@ -39,17 +39,27 @@ def write_coda(columns: Columns, stem_or_folder: FilePath, *, start: int = 1, th
     return [index, *chain_paths]
 
 
-def write_coda_files(traces: Mapping[str, Trace], index: Path, chains: Sequence[Path]) -> None:
-    """Write an index, and a file for each chain. Their names end in `chain1.txt`, `chain2.txt` and so on."""
+def write_coda_files(
+    traces: Mapping[str, Trace], index: Path, chains: Sequence[Path], *, tabs: bool = True
+) -> None:
+    """Write an index, and a file for each chain. Files named `...chainN.txt` replace a whole run.
+
+    The index has tabs, as WinBUGS's does, or else spaces, as JAGS's does. Those also fill its lines to one
+    length, without which matjags cannot read it under Octave.
+    """
     with ExitStack() as stack:
         index_file, *chain_files = [stack.enter_context(replacing(path)) for path in (index, *chains)]
-        written = 0
+        written, rows = 0, []
         for name, (iterations, values) in traces.items():
-            index_file.write(f"{_as_coda_name(name)}\t{written + 1}\t{written + len(iterations)}\n")
+            rows.append(f"{_as_coda_name(name)}\t{written + 1}\t{written + len(iterations)}")
             written += len(iterations)
             for file, chain in zip(chain_files, values, strict=True):
                 lines = zip(iterations, r_numbers(chain), strict=True)
                 file.writelines(f"{iteration} {number}\n" for iteration, number in lines)
+        if not tabs:
+            width = max(map(len, rows), default=0)
+            rows = [row.replace("\t", " ").ljust(width) for row in rows]
+        index_file.writelines(f"{row}\n" for row in rows)
     if chains:
         _remove_later_chains(chains[-1])
 
@@ -63,7 +73,7 @@ def _as_coda_name(name: str) -> str:
 
 def _remove_later_chains(last: Path) -> None:
     """R reads chains for as long as it finds the next, and would take an earlier run's for this one's."""
-    if not (found := re.fullmatch(r"(.*\D)(\d+)\.txt", last.name)):
+    if not (found := re.fullmatch(r"(.*chain)([1-9]\d*)\.txt", last.name)):
         return
     for number in itertools.count(int(found[2]) + 1):
         if not (stale := last.with_name(f"{found[1]}{number}.txt")).is_file():

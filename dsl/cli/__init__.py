@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from dsl.cli import check, compare, convert, graph, models, sample
+from dsl.cli import check, clients, compare, convert, graph, models, sample
 from dsl.cli.common import reporting_errors
 
 app = typer.Typer(
@@ -39,5 +39,13 @@ def _start(
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-for command in (sample.sample, check.check, convert.convert, compare.compare, graph.graph, models.models):
+for command in (
+    sample.sample,
+    check.check,
+    convert.convert,
+    clients.clients,
+    compare.compare,
+    graph.graph,
+    models.models,
+):
     app.command()(reporting_errors(command))

@@ -64,10 +64,10 @@ def holds_model(name: str) -> bool:
 
 
 def _is_code(name: str) -> bool:
-    """Whether a file is a program in R or Python, which may run a model that is kept elsewhere."""
+    """Whether a file is a program in R, MATLAB or Python, which may run a model that is kept elsewhere."""
     from dsl.legacy.sources.r_code import is_r_code
 
-    return name.endswith(".py") or is_r_code(_text_of(Path(name).expanduser()))
+    return name.endswith((".py", ".m")) or is_r_code(_text_of(Path(name).expanduser()))
 
 
 def _text_of(path: Path) -> str:

@@ -70,7 +70,7 @@ def test_a_file_outside_the_project_is_named(write):
 def test_sources_are_never_overwritten(write, tmp_path, overwrite):
     data = "y <- c(1, 2)\nage <- c(30, 41)\n"
     write({"m.bug": MODEL, "data.R": data})
-    with pytest.raises(dsl.Error, match=r"data\.R is one of the sources"):
+    with pytest.raises(dsl.Error, match=r"would replace the input .*data\.R"):
         dsl.convert(".", tmp_path, to="jags", overwrite=overwrite)
     assert (tmp_path / "data.R").read_text() == data and not (tmp_path / "model.bug").exists()
 
@@ -163,6 +163,17 @@ def test_bounds_in_an_r_function(write):
 def test_a_file_that_r_puts_together_is_not_taken_from_an_earlier_run(write, code):
     write({"s.R": code + '\njags.model("m.txt")', "m.txt": OTHER})
     with pytest.raises(dsl.Error, match="only running this R file would give the model"):
+        gather("s.R")
+
+
+def test_the_arguments_of_r2openbugs(write):
+    write({"s.R": 'bugs(list(y = c(1, 1)), NULL, "mu", 3000, "m.txt", 2, 500)', "m.txt": MODEL})
+    assert gather("s.R").settings == Settings(2, 500, 2500, None, ["mu"])
+
+
+def test_data_that_runjags_looks_up_are_missed(write):
+    write({"s.R": f'y <- f()\nrun.jags("{MODEL}#data# y")'})
+    with pytest.raises(dsl.Error, match="only running this R file would give the data"):
         gather("s.R")
 
 

@@ -22,7 +22,7 @@ from dsl.legacy.conversion.report import Report
 from dsl.legacy.sources import Note, Project, gather_each
 from dsl.legacy.sources.roles import Nodes
 from dsl.model import Model
-from dsl.writing import replacing
+from dsl.writing import check_outputs, replacing
 
 RUN_FILE = """\
 from pathlib import Path
@@ -182,10 +182,8 @@ TARGETS = {"dsl": _for_dsl, "jags": _for_jags}
 
 def _write(texts: dict[Path, str], folder: Path, sources: list[Path], overwrite: bool) -> None:
     """A source is never replaced: the new files leave out whatever the model does not use."""
+    check_outputs(texts, sources)
     present = [path for path in texts if os.path.lexists(path)]
-    for path in filter(os.path.exists, present):
-        if any(map(path.samefile, sources)):
-            raise Error(f"Nothing was written: {path} is one of the sources", hint="Choose another folder.")
     if present and not overwrite:
         names = ", ".join(path.relative_to(folder).as_posix() for path in present)
         raise Error(

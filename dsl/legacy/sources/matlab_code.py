@@ -59,11 +59,7 @@ def _read_run(call: Call, constants: dict[str, Code]) -> Findings:
 
     values = [value for _, value in call.arguments]
     # Options come in pairs, as in 'nchains', 3.
-    options = {
-        name.lower(): resolved(value)
-        for key, value in pairwise(values)
-        if (name := as_string(key))
-    }
+    options = {name.lower(): resolved(value) for key, value in pairwise(values) if (name := as_string(key))}
     chains, burn_in, draws, thin = (
         _count(options.get(name, ())) for name in ("nchains", "nburnin", "nsamples", "thin")
     )

@@ -25,6 +25,7 @@ class Runner:
 
 
 _BUGS = "data inits parameters.to.save model.file n.chains n.iter n.burnin n.thin"
+R2OPENBUGS = Runner("winbugs", "data inits parameters.to.save n.iter model.file n.chains n.burnin n.thin")
 RUNNERS = {
     **dict.fromkeys(["bugs", "openbugs"], Runner("winbugs", _BUGS)),
     **dict.fromkeys(["jags", "jags2", "jags.parallel", "jags.basic", "autojags"], Runner("jags", _BUGS)),
@@ -69,6 +70,13 @@ class _Run:
 
     def __init__(self, script: RFile, call: Call, end: int) -> None:
         runner = RUNNERS[call.function]
+        unnamed = [value for tag, value in call.arguments if not tag]
+        if (
+            call.function == "bugs"
+            and unnamed[3:]
+            and as_literal(script.variables.resolved(unnamed[3])) is not None
+        ):
+            runner = R2OPENBUGS  # the fourth argument of its `bugs` is a number
         self.script, self.call, self.given = script, call, bind(call, runner.parameters)
         self.settings = Settings()
         self.found = Findings(settings=self.settings, dialect=runner.dialect)
@@ -79,7 +87,10 @@ class _Run:
             _first(self.given, "code", "model.file")
         )
         self.take_model(model)
-        self.take_data()
+        if self.gets_data_elsewhere():
+            self.found.computed = {"": call.span}
+        else:
+            self.take_data()
         self.take_inits(self.given.get("inits", ()))
         self.take_settings(runner)
         if call.function == "jags.model":
@@ -110,6 +121,14 @@ class _Run:
         else:
             hint = "In R, write the finished model to a file, and name that file instead."
             self.found.fault = Error("only running this R file would give the model", span_of(code), hint)
+
+    def gets_data_elsewhere(self) -> bool:
+        """runjags looks up the names in a model's `#data#` comments, and NIMBLE takes data after building."""
+        if self.call.function == "run.jags" and not self.data:
+            return not self.found.models or "#data#" in self.found.models[0].text
+        return self.call.function == "nimbleModel" and any(
+            call.function == "setData" for call in self.script.calls
+        )
 
     def take_data(self) -> None:
         entries: Entries = {}
