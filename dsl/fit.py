@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -36,6 +36,7 @@ from dsl.running import check_counts, judged, running
 from dsl.writing import write_bytes
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
 
     from dsl.pictures.plots import Plots
@@ -82,11 +83,32 @@ class Samples(Result):
 
     @property
     def model(self) -> Model:
+        self.nodes.require_model()
         return self._model
+
+    def check(
+        self,
+        name: str | None = None,
+        statistic: Any = "mean",
+        *,
+        by: Any = None,
+        response: str | None = None,
+        predictions: Result | None = None,
+    ) -> "pd.DataFrame":
+        """A statistic of the data beside that of their replicates, with its p-value, for each group.
+
+        `name` is an observed node, by default the first, or an expression in it. `statistic` is "mean", "sd",
+        "median", "min", "max", "sum", "share", a quantile such as 0.9, a function, or a list of those. `by`
+        names columns of the data or axes of the node. `response`, such as "rt > 0", splits each data set by
+        its own responses. `predictions` from `dsl.predict` take the place of the fit's replicates.
+        """
+        from dsl.results.checks import check
+
+        return check(self, name, statistic, by, response, predictions)
 
     @property
     def plot(self) -> "Plots":
-        """`.trace()`, `.rank()`, `.density()`, `.forest()`, `.joint()` and `.predictive()`."""
+        """Figures, such as `.trace()`, `.density()`, `.forest()`, `.predictive()` and `.response_times()`."""
         require("matplotlib")
         from dsl.pictures.plots import Plots
 
@@ -190,24 +212,24 @@ class LoadedFit(Fit):
 
     def __init__(self, saved: "Saved") -> None:
         stored = saved.stored
-        self._saved, self._fault, self._changed = saved, None, []
+        self._saved, self._changed, fault = saved, [], None
         try:
             self._model = Model(parse(stored.source.text, stored.source.name), stored.data, stored.dialect)
             self._model.bound.supplied = stored.supplied
             draws, roles = stored.draws_of(self._model.bound), self._model.roles
             self._changed = stored.changed_under(draws, roles)
-        except Error as fault:
-            self._fault, draws, roles = fault, stored.without_model(), Roles()
+        except Error as refusal:
+            fault, draws, roles = refusal, stored.without_model(), Roles()
         Result.__init__(self, draws, roles, saved.seed, saved.record, saved.monitor)
-        self.nodes, self.timings = StoredNodes(stored, draws.model, roles, self._fault), saved.timings
+        self.nodes, self.timings = StoredNodes(stored, draws.model, roles, fault), saved.timings
 
     @property
     def doubt(self) -> str:
         """What has become of the model since the fit was saved, if anything."""
-        if self._fault:
+        if self.nodes.fault:
             return (
-                f"This fit's model can no longer be used: {self._fault.message}. The saved draws are whole, "
-                "but other nodes, predictions and model comparison need the model."
+                f"This fit's model can no longer be used: {self.nodes.fault.message}. The saved draws are "
+                "whole, but other nodes, predictions and model comparison need the model."
             )
         if self._changed:
             return (
@@ -216,13 +238,6 @@ class LoadedFit(Fit):
                 "model as it is read today."
             )
         return ""
-
-    @property
-    def model(self) -> Model:
-        if self._fault:
-            message = f"this fit's model can no longer be used: {self._fault.message}"
-            raise Error(message, self._fault.span, self._fault.hint)
-        return self._model
 
     @cached_property
     def runs(self) -> list[Run]:  # type: ignore[override]

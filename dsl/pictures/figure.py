@@ -9,10 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator
 
+from dsl.pictures.selection import shortened
+
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
-BLUE, ORANGE, GREY = COLOURS[0], COLOURS[1], "#666666"
+BLUE, ORANGE, GREY, PALE_BLUE = COLOURS[0], COLOURS[1], "#666666", "#a9c6da"
 STEPS = (1, 2, 5, 10)  # between ticks
+CHARACTERS_AN_INCH = 11
+TICKS_AN_INCH, LONGEST_LEVEL_TICK = 4, 3  # a longer tick label is slanted
 SMALL, SCREEN_DPI, LEAST_WIDTH, LEAST_HEIGHT = 9, 110, 5.6, 2.9
 
 
@@ -81,8 +85,21 @@ def panels(titles: list[str], size: tuple[float, float], most_columns: int) -> t
     )
     grid = [styled(figure.add_subplot(rows, columns, place + 1)) for place in range(len(titles))]
     for axes, title in zip(grid, titles, strict=True):
-        axes.set_title(literal(textwrap.fill(title, int(11 * size[0]), max_lines=2)), fontsize=SMALL + 1)
+        axes.set_title(
+            literal(textwrap.fill(title, int(CHARACTERS_AN_INCH * size[0]), max_lines=2)), fontsize=SMALL + 1
+        )
     return figure, grid
+
+
+def label_places(axes: Axes, labels: list[str], inches: float) -> None:
+    """Label the places 0, 1, ... across a panel of this width, or as many of them as have room."""
+    step = math.ceil(len(labels) / (TICKS_AN_INCH * inches))
+    shown = [literal(shortened(label)) for label in labels[::step]]
+    longest = max(map(len, shown))
+    is_crowded = longest > LONGEST_LEVEL_TICK and longest * len(shown) > CHARACTERS_AN_INCH * 0.8 * inches
+    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    axes.set_xticks(range(0, len(labels), step), shown, **slant)
+    axes.set_xlim(-0.6, len(labels) - 0.4)
 
 
 def label_edges(grid: list[Axes], x: str, y: str) -> None:

@@ -1,7 +1,7 @@
 """Posterior distributions: densities beside the prior, forest plots, and joint scatters."""
 
 import warnings
-from itertools import groupby, zip_longest
+from itertools import zip_longest
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -28,7 +28,7 @@ MOST_BARS = 60
 LEAST_TO_SMOOTH = 50  # draws; with fewer in view, the curve is level
 WIDEST_PRIOR = 8  # a prior up to this many times as wide as the posterior is shown whole
 LONG_TAIL = 10  # the ratio of the 99% quantile to the median that calls for logarithms
-MOST_ROW_LABELS = 40
+ROW_HEIGHT = 0.18  # inches, for a label of 9 points
 SCATTERED = 2000  # points in all
 
 
@@ -111,37 +111,23 @@ def _density(axes: Axes, values: Floats, prior: Floats, kind: str) -> None:
 
 
 def forest(chosen: Shown) -> Figure:
-    """Each array has a panel and a scale of its own. Scalars share one."""
-
-    def panel_of(row: tuple[str, Floats]) -> str:
-        name, bracket, _ = row[0].partition("[")
-        return name * bool(bracket)
-
-    rows = list(zip(chosen.titles, chosen.draws, strict=True))
-    order = list(dict.fromkeys(map(panel_of, rows)))
-    groups = [
-        list(own) for _, own in groupby(sorted(rows, key=lambda row: order.index(panel_of(row))), panel_of)
-    ]
-    heights = [0.2 * min(len(each), MOST_ROW_LABELS) + 0.15 for each in groups]
+    """Each array has a panel and a scale of its own. Scalars share one. Every row has its label."""
+    owners = [part.name if part.whole.ndim else "" for part in chosen.parts for _ in part.places]
+    groups: dict[str, list[tuple[str, Floats]]] = {}
+    for owner, title, draws in zip(owners, chosen.titles, chosen.draws, strict=True):
+        groups.setdefault(owner, []).append((title, draws.ravel()))
+    heights = [ROW_HEIGHT * (len(rows) + 0.4) for rows in groups.values()]
     figure = Figure((6.5, sum(heights) + 0.4 * len(groups) + 0.8), layout="constrained")
     grid = figure.subplots(len(groups), squeeze=False, height_ratios=heights)[:, 0]
-    for axes, group in zip(map(styled, grid), groups, strict=True):
+    for axes, rows in zip(map(styled, grid), groups.values(), strict=True):
         with np.errstate(invalid="ignore"):
-            ends = np.quantile([each.ravel() for _, each in group], [0.025, 0.25, 0.5, 0.75, 0.975], axis=1)
-        places, step = np.arange(len(group)), -(-len(group) // MOST_ROW_LABELS)
+            ends = np.quantile([draws for _, draws in rows], [0.025, 0.25, 0.5, 0.75, 0.975], axis=1)
+        places = np.arange(len(rows))
         axes.hlines(places, ends[0], ends[4], BLUE, linewidth=1, label="95% interval")
-        axes.hlines(places, ends[1], ends[3], BLUE, linewidth=max(1.5, 3.5 / step), label="50% interval")
-        axes.plot(
-            ends[2],
-            places,
-            "o",
-            color="black",
-            markerfacecolor="white",
-            markersize=max(2, 4 / step),
-            label="median",
-        )
-        axes.set_yticks(places[::step], [literal(title) for title, _ in group[::step]])
-        axes.set_ylim(len(group) - 0.3, -0.7)
+        axes.hlines(places, ends[1], ends[3], BLUE, linewidth=3.5, label="50% interval")
+        axes.plot(ends[2], places, "o", color="black", markerfacecolor="white", markersize=4, label="median")
+        axes.set_yticks(places, [literal(title) for title, _ in rows])
+        axes.set_ylim(len(rows) - 0.3, -0.7)
         axes.grid(axis="x", alpha=0.3)
     grid[-1].set_xlabel("value", fontsize=SMALL)
     figure.key(grid[0])

@@ -4,7 +4,6 @@ import html
 import re
 import textwrap
 import unicodedata
-from collections import Counter
 from dataclasses import replace
 
 from dsl.grammar import ir
@@ -19,12 +18,16 @@ GREEK = {
     if case is str.lower or letter in "γδθλξπσφψω"  # the other capitals look Latin
 }
 # The printer passes these through inside names, and no model can contain them.
-ITALIC, UPRIGHT, LOWER, RAISE = "\x01\x02\x03\x04"
+ITALIC, END_ITALIC, SUB, END_SUB, SUPER, END_SUPER = "\x01\x02\x03\x04\x05\x06"
+THIN_SPACE = "\N{THIN SPACE}"
+SYMBOLS = {"phi": "\N{GREEK CAPITAL LETTER PHI}", "sqrt": "\N{SQUARE ROOT}"}
 MARKUP = {
     ITALIC: "<i>",
-    UPRIGHT: "</i>",
-    LOWER: "<sub>",
-    RAISE: "</sub>",
+    END_ITALIC: "</i>",
+    SUB: "<sub>",
+    END_SUB: "</sub>",
+    SUPER: "<sup>",
+    END_SUPER: "</sup>",
     "&lt;-": "\N{LEFTWARDS ARROW}",
     "&lt;=": "\N{LESS-THAN OR EQUAL TO}",
     "&gt;=": "\N{GREATER-THAN OR EQUAL TO}",
@@ -44,22 +47,30 @@ def _greek(name: str) -> str:
     return re.sub("[A-Za-z]+", lambda word: GREEK.get(word[0], word[0]), name)
 
 
+def _spaced(name: str) -> str:
+    """A name that has to stay on one level has small gaps for its underscores."""
+    return re.sub("_+", THIN_SPACE, name)
+
+
 class Notation:
-    """`mu_alpha` gets a subscript, unless it could then pass for an element of `mu` or for `mu.alpha`."""
+    """`mu_alpha` gets a subscript, or a superscript if it could pass for an element of `mu` or `mu.alpha`."""
 
     def __init__(self, program: ir.Program) -> None:
-        variables = [each for each in ir.walk(*ir.expressions(program)) if isinstance(each, ir.Variable)]
-        arrays = {each.name for each in variables if each.subscripts}
-        self._names = {each.name for each in variables}
-        parts = {
-            name: (found[1], found[2] or found[3]) for name in self._names if (found := NAME.fullmatch(name))
-        }
-        uses = Counter(parts.values())
-        self._parts = {
-            name: (head, tail)
-            for name, (head, tail) in parts.items()
-            if (head in GREEK or len(head) == 1) and head not in arrays and uses[head, tail] == 1
-        }
+        variables = [part for part in ir.walk(*ir.expressions(program)) if isinstance(part, ir.Variable)]
+        arrays = {variable.name for variable in variables if variable.subscripts}
+        self._names = {variable.name for variable in variables}
+        self._lowered: dict[str, tuple[str, str]] = {}
+        self._raised: dict[str, tuple[str, str]] = {}
+        for name in sorted(self._names):
+            if not (found := NAME.fullmatch(name)):
+                continue
+            parts = head, _ = found[1], found[2] or found[3]
+            if head not in GREEK and len(head) > 1:
+                continue  # words, as in `age2` and `log_odds`, stay on one level
+            if head not in arrays and parts not in self._lowered.values():
+                self._lowered[name] = parts
+            elif "_" in name and parts not in self._raised.values():
+                self._raised[name] = parts
 
     def expression(self, expression: ir.Expression) -> str:
         return _markup(format_expression(self._marked(expression)))
@@ -80,17 +91,48 @@ class Notation:
         return f"{counter} in {self.expression(loop.values)}"
 
     def _marked(self, expression: ir.Expression) -> ir.Expression:
-        if not isinstance(expression, ir.Variable):
-            return ir.map_children(expression, self._marked)
-        head, *lowered = map(self._spelling, self._parts.get(expression.name, (expression.name,)))
-        if any(slots := expression.subscripts or ()):
-            lowered += [self._slot(each) if each else "\N{BULLET}" for each in slots]
-        subscript = f"{LOWER}{','.join(lowered)}{RAISE}" if lowered else ""
-        return replace(expression, name=f"{ITALIC}{head}{subscript}{UPRIGHT}", subscripts=None)
+        """The expression with each variable and power replaced by one name that holds its markup."""
+        match expression:
+            case ir.Variable():
+                return ir.Variable(self._variable(expression), span=expression.span)
+            case ir.Call("^" | "pow", (base, exponent)):
+                text = format_expression(self._marked(base))
+                if not isinstance(base, ir.Variable | ir.Number) or SUPER in text:
+                    text = f"({text})"
+                return ir.Variable(f"{text}{SUPER}{self._flat(exponent)}{END_SUPER}", span=expression.span)
+        return _with_symbol(ir.map_children(expression, self._marked))
 
-    def _slot(self, subscript: ir.Expression) -> str:
-        text = format_expression(subscript).replace(" ", "")
-        return self._spelling(text) if text in self._names else text
+    def _variable(self, variable: ir.Variable) -> str:
+        name = variable.name
+        head, *tail = map(self._spelling, self._lowered.get(name) or self._raised.get(name) or (name,))
+        above, below = (tail, []) if name in self._raised else ([], tail)
+        if any(slots := variable.subscripts or ()):
+            below += [self._flat(slot) if slot else "\N{BULLET}" for slot in slots]
+        superscript = f"{SUPER}{above[0]}{END_SUPER}" if above else ""
+        subscript = f"{SUB}{','.join(below)}{END_SUB}" if below else ""
+        return f"{ITALIC}{head}{superscript}{subscript}{END_ITALIC}"
+
+    def _flat(self, expression: ir.Expression) -> str:
+        """For a subscript or an exponent, in which Graphviz cannot lower or raise anything again."""
+
+        def spelt(part: ir.Expression) -> ir.Expression:
+            part = _with_symbol(ir.map_children(part, spelt))
+            match part:
+                case ir.Variable(name):
+                    return replace(part, name=self._spelling(name))
+                case ir.Call("^" | "pow", (ir.Variable() as base, ir.Number(2))):
+                    return ir.Variable(f"{format_expression(base)}\N{SUPERSCRIPT TWO}", span=part.span)
+                case ir.Call("^"):
+                    return replace(part, function="pow")
+            return part
+
+        return format_expression(spelt(expression)).replace(" ", "")
 
     def _spelling(self, name: str) -> str:
-        return name if _greek(name) in self._names else _greek(name)
+        return _spaced(name if _greek(name) in self._names else _greek(name))
+
+
+def _with_symbol(expression: ir.Expression) -> ir.Expression:
+    if isinstance(expression, ir.Call):
+        return replace(expression, function=SYMBOLS.get(expression.function, _spaced(expression.function)))
+    return expression

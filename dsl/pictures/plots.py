@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,12 @@ from dsl.backend.sampling.draws import Draws, Source
 from dsl.backend.sampling.run import Run
 from dsl.grammar import ir
 from dsl.grammar.errors import Error
-from dsl.pictures import chains, marginals, predictions
+from dsl.pictures import chains, grouped, marginals
+from dsl.pictures.elementwise import arrangement, elementwise
 from dsl.pictures.figure import COLOURS, Figure
-from dsl.pictures.selection import Shown, choose, default_names
+from dsl.pictures.selection import Shown, choose, default_arrays, default_names
+from dsl.results.checks import Statistic, compare
+from dsl.results.grouping import column_for, columns_for
 from dsl.results.nodes import Nodes
 from dsl.results.result import Result
 
@@ -41,7 +45,7 @@ class Plots:
     def density(self, *names: str, prior: bool = True) -> Figure:
         """Marginal posteriors, with the marginal priors overlaid."""
         chosen, roles = self._panels(names), self._fit.roles
-        if not roles.observed and not roles.censored:
+        if not self._fit.nodes.observed and not roles.censored:
             return marginals.densities(chosen, [], "prior", "")
         try:
             priors, note = self._priors(chosen) if prior else [], ""
@@ -53,22 +57,54 @@ class Plots:
         """Medians with 50% and 95% intervals. By default, of the main arrays."""
         if names:
             return marginals.forest(choose(self._fit, names, MOST_ROWS))
-        return marginals.forest(choose(self._fit, self._arrays() or default_names(self._fit), USUAL_ROWS))
+        return marginals.forest(
+            choose(self._fit, default_arrays(self._fit) or default_names(self._fit), USUAL_ROWS)
+        )
 
     def joint(self, x: str, y: str) -> Figure:
         """A scatter of two nodes, with their marginals."""
         return marginals.joint((x, y), *(choose(self._fit, [each], len(COLOURS)) for each in (x, y)))
 
-    def predictive(self, name: str | None = None, *, x: str | None = None) -> Figure:
-        """Predictions beside the data, by default of the first observed node. `x` names the ticks' data."""
-        fit, observed = self._fit, self._fit.nodes.observed
-        if name is None and not observed:
-            raise Error("No node is observed", hint='Name the one to predict, as in predictive("y").')
-        key = name or observed[0]
-        return predictions.predictive(fit, key, predictions.replicates_of(fit, fit.nodes.find(key).name), x)
+    def predictive(
+        self,
+        name: str | None = None,
+        *,
+        by: Any = None,
+        x: Any = None,
+        statistic: Any = None,
+        predictions: Result | None = None,
+    ) -> Figure:
+        """Predictions beside the data, by default of the first observed node.
 
-    def _arrays(self) -> list[str]:
-        return [name for name in default_names(self._fit) if self._fit.nodes.find(name).places.size > 1]
+        `by` gives each group a panel. `x` goes across, and elements that share its value are shown by their
+        `statistic`, by default the mean. A `statistic` with no `x` is shown with its p-value.
+        """
+        chosen = None if statistic is None else Statistic.named(statistic)
+        comparison = compare(self._fit, name, None, predictions)
+        node, nodes = comparison.node, self._fit.nodes
+        columns, across = columns_for(by, node, nodes), None if x is None else column_for(x, node, nodes)
+        if not columns and not chosen and (elements := arrangement(node, across)) is not None:
+            return elementwise(comparison, elements, across)
+        if across:
+            return grouped.curves(comparison, columns, across, chosen or Statistic.named("mean"))
+        if chosen:
+            return grouped.statistics(comparison, columns, chosen)
+        return grouped.distributions(comparison, columns)
+
+    def response_times(
+        self,
+        name: str | None = None,
+        *,
+        by: Any = None,
+        response: str | None = None,
+        kind: str = "quantiles",
+        predictions: Result | None = None,
+    ) -> Figure:
+        """Each response's "quantiles" or "histogram". With no `response`, a time's sign tells which it is."""
+        if kind not in ("quantiles", "histogram"):
+            raise Error(f'kind must be "quantiles" or "histogram", not {kind!r}')
+        comparison = compare(self._fit, name, response, predictions)
+        return grouped.response_times(comparison, columns_for(by, comparison.node, self._fit.nodes), kind)
 
     def _panels(self, names: Sequence[str]) -> Shown:
         return choose(self._fit, names or default_names(self._fit), MOST_PANELS if names else USUAL_PANELS)
@@ -80,6 +116,7 @@ class Plots:
             if not run.converged:
                 raise Error("its Markov chains did not converge")
 
+        self._fit.nodes.require_model()
         fit, bound = self._fit, self._fit.cell_draws.model
         count = int(np.clip(PRIOR_VALUES // max(1, len(bound.unknowns)), *PRIOR_DRAWS))
         with warnings.catch_warnings():

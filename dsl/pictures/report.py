@@ -12,12 +12,12 @@ from jinja2 import Environment, StrictUndefined
 
 from dsl.grammar.errors import Error
 from dsl.grammar.files import FilePath
-from dsl.pictures import chains, predictions
+from dsl.pictures import chains
 from dsl.pictures.cards import data_uri, verdict
 from dsl.pictures.figure import Figure
 from dsl.pictures.graph import GraphicalModel
 from dsl.pictures.plots import USUAL_PANELS, Plots
-from dsl.pictures.selection import choose, default_names
+from dsl.pictures.selection import choose, default_arrays, default_names
 from dsl.results.predictions import Predictions
 from dsl.results.result import Result
 from dsl.results.summary import Columns, as_text
@@ -74,6 +74,7 @@ class Report:
 
 def _graph(fit: Result) -> Picture:
     try:
+        fit.nodes.require_model()
         content = GraphicalModel(fit.cell_draws.model.program, fit.cell_draws.model).render("svg")
     except Error as fault:
         return Picture("Graph", f"The graph is not drawn. {fault}")
@@ -96,16 +97,13 @@ def _plots(fit: Result) -> Iterator[Picture]:
     yield _drawn(
         "Posterior and prior", "Where the two curves match, the data have said little.", plots.density
     )
-    if plots._arrays():
+    if default_arrays(fit):
         yield _drawn("Intervals", "Each array has its own scale.", plots.forest)
     if fit.nodes.observed:
         try:
             for name in Predictions(fit).names[:MOST_PREDICTED]:
-                replicated = predictions.replicates_of(fit, name)
                 caption = "The data should look like a draw from the predictions."
-                yield _drawn(
-                    f"Predictions of {name}", caption, partial(predictions.predictive, fit, name, replicated)
-                )
+                yield _drawn(f"Predictions of {name}", caption, partial(plots.predictive, name))
         except Error as fault:
             yield Picture("Predictions", f"They are not drawn: {fault.message}.")
     chosen = choose(fit, [*fit.record.worst, *default_names(fit)], USUAL_PANELS)

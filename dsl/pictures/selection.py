@@ -59,6 +59,10 @@ def default_names(result: Result) -> list[str]:
     return list(dict.fromkeys([*result.main_names, *parameters])) or result.names
 
 
+def default_arrays(result: Result) -> list[str]:
+    return [name for name in default_names(result) if result.nodes.find(name).places.size > 1]
+
+
 def choose(result: Result, names: Sequence[str], most: int) -> Shown:
     """If there are too many, each node gives its first elements in turn, so that every node is seen."""
     nodes: list[Selection] = []

@@ -14,20 +14,15 @@ LABELS_IN_A_HINT = 8
 
 def with_labels_numbered(expression: ir.Expression, plates: Plates) -> ir.Expression:
     """`mu["hard"]` as `mu[2]`. The quotes may be left out where no node has the label's name."""
-    if isinstance(expression, ir.Label):
-        raise Error(f'the label "{expression.text}" must be a whole subscript of a node', expression.span)
     if not isinstance(expression, ir.Variable) or not expression.subscripts:
         return ir.map_children(expression, lambda part: with_labels_numbered(part, plates))
     if len(axes := plates.get(expression.name, ())) != len(expression.subscripts):
         axes = (Plate("", 0),) * len(expression.subscripts)
-    subscripts = []
-    for subscript, plate in zip(expression.subscripts, axes, strict=True):
-        if isinstance(subscript, ir.Range):
-            first, last = (_numbered(end, expression, plate, plates) for end in ir.children(subscript))
-            subscripts.append(replace(subscript, first=first, last=last))
-        else:
-            subscripts.append(subscript and _numbered(subscript, expression, plate, plates))
-    return replace(expression, subscripts=tuple(subscripts))
+    subscripts = tuple(
+        subscript and _numbered(subscript, expression, plate, plates)
+        for subscript, plate in zip(expression.subscripts, axes, strict=True)
+    )
+    return replace(expression, subscripts=subscripts)
 
 
 def _numbered(subscript: ir.Expression, array: ir.Variable, plate: Plate, plates: Plates) -> ir.Expression:

@@ -13,7 +13,7 @@ from dsl.grammar.errors import Error
 from dsl.results.nodes import Selection
 from dsl.results.plates import SAMPLES, Plate, own_plates
 from dsl.results.predictions import Predictions
-from dsl.results.result import Result
+from dsl.results.result import Result, note_on
 
 BUGS_NAME = "bugs_name"  # the attribute of an array that could not keep its name
 MOST_UNASKED_VALUES = 50_000_000  # 400 MB; a larger group of observations by draws has to be asked for
@@ -89,6 +89,8 @@ def fixed_groups(result: Result) -> dict[str, xr.Dataset]:
 
 def fit_tree(result: Result, log_likelihood: bool | None, posterior_predictive: bool | None) -> xr.DataTree:
     """A group that is neither asked for nor declined is there if it can be had at a modest size."""
+    if result.left_out:
+        warnings.warn(note_on(result.left_out), stacklevel=3)
     groups = {"posterior": _posterior(result), **fixed_groups(result)}
     observations = sum(factor.x.size for factor in result.roles.observed + result.roles.censored)
     predictions = Predictions(result)

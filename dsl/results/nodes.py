@@ -4,6 +4,7 @@ Whatever has to be computed is added to a private copy of the model's graph, in 
 number. So the same draws serve, and reading a result never changes a graph that others share.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +16,8 @@ from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.expressions import Evaluator
 from dsl.backend.binding.factors import BoundModel, Factor
 from dsl.backend.binding.rows import Rows, element_name
+from dsl.backend.estimators.likelihood import some_draws
+from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import UNDEFINED, Floats, Ids, Shape
 from dsl.backend.sampling.draws import Draws, Source
 from dsl.grammar import ir
@@ -83,6 +86,13 @@ class Selection:
         return np.transpose(np.unravel_index(self.places.ravel(), self.whole.shape)).tolist()
 
 
+def thinned(draws: Draws, count: int | None) -> Draws:
+    """So many evenly spaced draws, as one chain. With no count, all of them as they are."""
+    if count is None:
+        return draws
+    return some_draws(draws, np.linspace(0, draws.count - 1, min(count, draws.count)).astype(int)[None])
+
+
 def variables_of(factors: Sequence[Factor]) -> list[str]:
     return list(dict.fromkeys(factor.statement.target.name for factor in factors))
 
@@ -95,6 +105,7 @@ class Nodes:
         self.parameters = variables_of(roles.sampled)
         self.observed = variables_of(roles.observed)
         self.stored_names: list[str] = []  # the variables that came from a file
+        self.fault: Error | None = None  # why a loaded fit's model cannot be used
 
     @cached_property
     def plates(self) -> Plates:
@@ -109,6 +120,21 @@ class Nodes:
         """The data that the model mentions. Other columns of a table can have any text for a name."""
         mentioned = ir.names(*ir.expressions(self.bound.program))
         return {name: values for name, values in self.bound.data.values.items() if name in mentioned}
+
+    def require_model(self) -> None:
+        if self.fault:
+            message = f"this fit's model can no longer be used: {self.fault.message}"
+            raise Error(message, self.fault.span, self.fault.hint)
+
+    def with_stored(self, draws: Draws) -> Draws:
+        """The draws of the model's unknowns, and before them any that came from a file."""
+        return Draws(self.bound, draws.shape, [*self.stored, *draws.sources])
+
+    def private_copy(self) -> "Nodes":
+        """The same nodes, with a graph and variables that may be changed."""
+        twin = copy.copy(self)
+        twin.bound = replace(self.bound, graph=self.bound.graph.fork(), variables=dict(self.bound.variables))
+        return twin
 
     def find(self, key: str) -> Selection:
         if not isinstance(key, str):
@@ -135,7 +161,7 @@ class Nodes:
         return Error(f"the model has no node called {name}", hint=suggestion(name, self.bound.defined))
 
     def _evaluate(self, expression: ir.Expression, text: str) -> Selection:
-        private = replace(self.bound, graph=self.bound.graph.fork(), variables=dict(self.bound.variables))
+        private = self.private_copy().bound
         scope = Evaluator(private.graph, private.data, private.dialect, set(private.defined))
         scope.variables = private.variables
         if DEVIANCE in ir.names(expression) and DEVIANCE not in private.variables:
@@ -146,7 +172,7 @@ class Nodes:
             if (places := _places(expression, whole, scope)) is not None:
                 owner = self.bound if name in self.bound.variables else private
                 return replace(self._whole(name, owner, whole), places=places)
-        cells = np.asarray(scope.cells(expression, Rows()).resolved[0])
+        cells = _value(expression, scope)
         plates = plates_of_value(expression, cells.shape, self.plates) or own_plates(text, cells.shape)
         return replace(self._whole(text, private, cells), plates=plates, is_variable=False)
 
@@ -154,6 +180,21 @@ class Nodes:
         return Selection(
             name, bound, cells, _all_places(cells), self.plates_for(name, cells.shape), self.stored
         )
+
+
+def _value(expression: ir.Expression, scope: Evaluator) -> Ids:
+    """Its cells. An element that reads an undefined one is undefined, as in a ragged array's padding."""
+    variables = [part for part in ir.walk(expression) if isinstance(part, ir.Variable)]
+    arrays = {variable.name: scope.array(variable) for variable in variables}
+    if any((cells == UNDEFINED).any() for cells in arrays.values()):
+        graph, hole = scope.graph, scope.graph.leaves(())
+        scope.variables |= {name: np.where(cells == UNDEFINED, hole, cells) for name, cells in arrays.items()}
+        value = scope.cells(expression, Rows()).resolved[0]
+        undefined = Cone(graph, [value]).descendants(graph.mask(hole))[value]
+        scope.variables |= arrays
+        if not undefined.all():  # or else the evaluator is left to say which element is missing
+            return np.where(undefined, UNDEFINED, value)
+    return np.asarray(scope.cells(expression, Rows()).resolved[0])
 
 
 def _all_places(whole: Ids) -> Ids:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from dsl.backend.analysis.observations import Observations
-from dsl.backend.estimators.likelihood import likelihood_of, some_draws
+from dsl.backend.estimators.likelihood import likelihood_of
 from dsl.backend.estimators.pointwise import held_out_of
 from dsl.backend.graph.store import Floats, Ids
-from dsl.backend.sampling.draws import Draws
 from dsl.grammar.errors import Error
+from dsl.results.nodes import thinned
 from dsl.results.result import Result
 
 
@@ -15,6 +15,7 @@ class Predictions:
     """It works on a private copy of the model's graph."""
 
     def __init__(self, result: Result) -> None:
+        result.nodes.require_model()
         self._result, self._likelihood = result, likelihood_of(result.cell_draws, result.roles)
 
     @property
@@ -42,10 +43,3 @@ class Predictions:
         """Which observations are this variable's, and the subscripts, from 0, of each one's first element."""
         own = np.flatnonzero(self.observations.variables == name)
         return own, self.observations.subscripts[own, : self.observations.model.variables[name].ndim]
-
-
-def thinned(draws: Draws, count: int | None) -> Draws:
-    """So many evenly spaced draws, as one chain. With no count, all of them as they are."""
-    if count is None:
-        return draws
-    return some_draws(draws, np.linspace(0, draws.count - 1, min(count, draws.count)).astype(int)[None])

@@ -22,10 +22,15 @@ if TYPE_CHECKING:
     from dsl.results.summary import Columns
 
 LARGEST_LISTED = 10_000  # elements; a larger variable that is no continuous parameter has to be asked for
+LARGEST_SUMMARISED = 1000  # the same for a summary, since nobody reads a row for each trial
 MOST_OBSERVATIONS_IN_DEVIANCE = 100_000  # it costs a density for each, at every draw
 MOST_SHOWN, MOST_DERIVED = 200, 12  # elements of a parameter, and of any other variable, in `main_names`
 CHUNK_VALUES = 16_000_000  # a summary reads this many at a time, 128 MB
 KEPT_VALUES, MOST_KEPT = 200_000, 50  # the draws of this many small nodes are remembered, 80 MB at most
+
+
+def note_on(left_out: Sequence[str]) -> str:
+    return f"Left out for their size: {', '.join(left_out)}. Name a node, or monitor it, to have it."
 
 
 class Result:
@@ -86,13 +91,18 @@ class Result:
     @cached_property
     def left_out(self) -> list[str]:
         """The variables that are too large to be monitored by default."""
+        return self._larger_than(LARGEST_LISTED)
+
+    def _larger_than(self, size: int) -> list[str]:
         if self.monitor is not None:
             return []
         latent = variables_of([factor for factor in self.roles.sampled if factor.distribution.discrete])
         always = set(self.nodes.parameters) - set(latent)
-        large = [name for name, size in self._varying.items() if size > LARGEST_LISTED and name not in always]
+        large = [name for name, count in self._varying.items() if count > size and name not in always]
         observations = sum(map(len, self.roles.observed))
-        is_dear = observations > MOST_OBSERVATIONS_IN_DEVIANCE or not set(large).isdisjoint(latent)
+        is_dear = observations > MOST_OBSERVATIONS_IN_DEVIANCE or any(
+            self._varying.get(name, 0) > LARGEST_LISTED for name in latent
+        )
         if is_dear and DEVIANCE in self._varying and DEVIANCE not in self.nodes.bound.variables:
             large.append(DEVIANCE)
         return large
@@ -116,12 +126,6 @@ class Result:
             if np.size(variables.get(name)) <= (MOST_SHOWN if name in self.nodes.parameters else MOST_DERIVED)
         ]
 
-    @property
-    def note_on_left_out(self) -> str:
-        if not self.left_out:
-            return ""
-        return f"Left out for their size: {', '.join(self.left_out)}. Name a node, or monitor it, to have it."
-
     def columns(self, *names: str) -> dict[str, Floats]:
         """The (chain, draw) array of each element of these nodes, or of the monitored ones."""
         found: dict[str, Floats] = {}
@@ -140,10 +144,13 @@ class Result:
         """
         from dsl.results.summary import Columns
 
-        selections = (self.nodes.find(key).listed() for key in names or self.names)
-        table = self.summary_of(selections, Columns(interval, hdi, above))
-        if not names and self.left_out:
-            table.attrs["note"] = self.note_on_left_out
+        left_out = [] if names else self._larger_than(LARGEST_SUMMARISED)
+        keys = names or [name for name in self.names if name not in left_out]
+        table = self.summary_of(
+            (self.nodes.find(key).listed() for key in keys), Columns(interval, hdi, above)
+        )
+        if left_out:
+            table.attrs["note"] = note_on(left_out)
         return table
 
     def summary_of(self, selections: Iterable[Selection], columns: "Columns") -> "pd.DataFrame":
@@ -182,5 +189,5 @@ class Result:
 
     def _exported(self, names: Sequence[str]) -> dict[str, Floats]:
         if not names and self.left_out:
-            warnings.warn(self.note_on_left_out, stacklevel=3)
+            warnings.warn(note_on(self.left_out), stacklevel=3)
         return self.columns(*names)

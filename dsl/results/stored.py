@@ -20,9 +20,8 @@ from dsl.grammar import ir
 from dsl.grammar.data import DataFile
 from dsl.grammar.errors import Error, Source
 from dsl.grammar.parser import parse
-from dsl.results.nodes import DEVIANCE, Nodes, variables_of
+from dsl.results.nodes import DEVIANCE, Nodes, thinned, variables_of
 from dsl.results.plates import Plates, plates_of
-from dsl.results.predictions import thinned
 
 COMPARED_DRAWS = 8  # enough to see that a node is computed in another way
 ROUNDING = {"rtol": 1e-6, "atol": 1e-9}  # by how much two releases may differ in the same formula
@@ -111,7 +110,7 @@ class StoredNodes(Nodes):
         defined = list(dict.fromkeys([*model.defined, *stored.variables]))
         bound = replace(model, graph=graph, variables=variables, defined=defined)
         super().__init__(bound, roles, [source for source in sources if source.cells.size])
-        self._file, self._fault = stored, fault
+        self._file, self.fault = stored, fault
         self.observed = stored.observed
         self.stored_names = [name for name, variable in stored.variables.items() if variable.places.size]
         if fault:
@@ -126,9 +125,9 @@ class StoredNodes(Nodes):
         return self._file.data.values
 
     def refusal(self, name: str) -> Error:
-        if self._fault is None:
+        if self.fault is None:
             return super().refusal(name)
-        message = f"no node called {name} was saved, and the model cannot compute it: {self._fault.message}"
+        message = f"no node called {name} was saved, and the model cannot compute it: {self.fault.message}"
         return Error(message, hint=f"The file holds {', '.join(self._file.variables)}.")
 
 

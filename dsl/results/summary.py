@@ -16,7 +16,7 @@ USUAL_DECIMALS = 3
 MOST_DECIMALS = 7  # past this, a row is written with exponents
 LARGEST_PLAIN = 1e9
 WIDE_SD = 1000  # a row with such a spread needs no decimals
-FIXED_DECIMALS = {"ess_bulk": 0, "ess_tail": 0, "r_hat": 3}
+FIXED_DECIMALS = {"ess_bulk": 0, "ess_tail": 0, "r_hat": 3, "p": 3}
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,10 @@ class Summary(pd.DataFrame):
     """A DataFrame that keeps every digit, and prints them rounded."""
 
     def __repr__(self) -> str:
-        return f"{as_text(self)!r}\n{self.attrs.get('note', '')}".rstrip()
+        table = as_text(self).to_string(
+            max_rows=pd.get_option("display.max_rows"), show_dimensions="truncate"
+        )
+        return f"{table}\n{self.attrs.get('note', '')}".rstrip()
 
     def _repr_html_(self) -> str | None:
         table, note = as_text(self)._repr_html_(), self.attrs.get("note")
@@ -82,7 +85,7 @@ class Summary(pd.DataFrame):
 
 def as_text(summary: pd.DataFrame) -> pd.DataFrame:
     """All of a row's estimates get the same decimals, and most rows the same three."""
-    spreads = summary.get("sd", pd.Series(1.0, summary.index))
+    spreads = summary.get("sd", summary.get("predicted", pd.Series(1.0, summary.index)).abs())
     centres = summary.get("mean", spreads)
     row_formats = [_row_format(centre, spread) for centre, spread in zip(centres, spreads, strict=True)]
     text = {}

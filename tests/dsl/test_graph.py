@@ -152,3 +152,18 @@ def test_the_command_works_with_or_without_data(tmp_path, data, shaded):
     assert result.exit_code == 0, result.output
     assert ("not shaded" in result.output) == (not data)
     assert (tmp_path / "a.dot").read_text(encoding="utf-8").count("#cccccc") == shaded
+
+
+@pytest.mark.parametrize(
+    ("text", "typeset"),
+    [
+        ("1 / s^2", "1 / <i>s</i><sup>2</sup>"),
+        ("pow(a + 1, b[i]^2)", "(<i>a</i> + 1)<sup>b[i]\N{SUPERSCRIPT TWO}</sup>"),
+        ("phi(d)", "\N{GREEK CAPITAL LETTER PHI}(<i>d</i>)"),
+        ("log_odds[sub_id[i]]", "<i>log\N{THIN SPACE}odds<sub>sub\N{THIN SPACE}id[i]</sub></i>"),
+        ("m_a + m[a]", "<i>m<sup>a</sup></i> + <i>m<sub>a</sub></i>"),
+    ],
+)
+def test_powers_functions_and_underscores_are_typeset(text, typeset):
+    program = parse(f"model {{ x <- {text} }}")
+    assert Notation(program).expression(program.model[0].value) == typeset

@@ -96,6 +96,75 @@ def test_forest_has_the_central_intervals(rates):
         )
 
 
+def test_forest_labels_every_row_and_names_those_that_it_cuts():
+    model = dsl.compile("model { for (i in 1:310) { a[i] ~ dnorm(0, 1) } }")
+    plot = fit_with(model, np.random.default_rng(1).normal(size=(1, 9, 310))).plot
+    ticks = plot.forest("a[1:42]", "a[2]").axes[0].get_yticklabels()
+    assert [tick.get_text() for tick in ticks] == [f"a[{place}]" for place in range(1, 43)]
+    assert "Not shown: a[41] to a[310]." in plot.forest().get_suptitle()
+
+
+def test_the_prior_of_a_contrast_is_drawn(rates):
+    x, y = line(rates.plot.density('theta["south"] - theta[1]').axes[0], "prior")
+    assert np.interp(0, x, y) == pytest.approx(1.2, rel=0.08)  # the integral of beta(2, 2) squared
+
+
+TRIALS = pd.DataFrame(
+    {
+        "cond": ["easy", "hard"] * 200,
+        "trial": np.arange(400) // 40,
+        "rt": np.random.default_rng(1).normal([1, -1] * 200),
+    }
+)
+
+
+@pytest.fixture(scope="module")
+def trials():
+    """Replicates are normal about 1 and -1."""
+    text = (
+        "model { for (i in 1:400) { rt[i] ~ dnorm(m[cond[i]], 1) }  for (c in 1:2) { m[c] ~ dnorm(0, 1) } }"
+    )
+    return fit_with(dsl.compile(text, TRIALS), np.tile([1.0, -1.0], (1, 300, 1)))
+
+
+def test_x_groups_a_long_table(trials):
+    (axes,) = trials.plot.predictive(x="cond").axes
+    assert [tick.get_text() for tick in axes.get_xticklabels()] == ["easy", "hard"]
+    np.testing.assert_allclose(line(axes, "observed")[1], TRIALS.groupby("cond")["rt"].mean())
+    np.testing.assert_allclose(np.mean(axes.collections[0].get_segments(), axis=1)[:, 1], [1, -1], atol=0.03)
+
+
+def test_learning_curves_have_a_panel_for_each_group(trials):
+    grid = trials.plot.predictive("rt > 0", x="trial", by="cond").axes
+    assert [axes.get_title() for axes in grid] == ["easy", "hard"]
+    shares = (TRIALS["rt"] > 0).groupby([TRIALS["cond"], TRIALS["trial"]]).mean()
+    np.testing.assert_allclose(line(grid[1], "observed"), [range(10), shares["hard"]])
+
+
+def test_a_statistic_is_drawn_with_its_p_value(trials):
+    grid = trials.plot.predictive(by="cond", statistic="sd").axes
+    table = trials.check(statistic="sd", by="cond")
+    assert grid[1].get_title() == f"hard\np = {table['p'].iloc[1]:.2f}"
+    assert line(grid[1], "observed")[0][0] == pytest.approx(TRIALS["rt"][1::2].std())
+
+
+def test_response_times_are_split_by_their_sign(trials):
+    times, shares = TRIALS["rt"][1::2], np.array([0.1, 0.3, 0.5, 0.7, 0.9])
+    hard = trials.plot.response_times(by="cond").axes[1]
+    expected = np.quantile(-times[times < 0], shares), shares * (times < 0).mean()
+    np.testing.assert_allclose(line(hard, "lower: observed"), expected)
+    x, y = line(hard, "lower: predicted, with 95% intervals")
+    np.testing.assert_allclose(y, stats.norm.cdf(x - 1) - stats.norm.cdf(-1), atol=0.01)
+    hard = trials.plot.response_times(by="cond", kind="histogram").axes[1]
+    upper = next(patch for patch in hard.patches if patch.get_label() == "upper: observed")
+    assert upper.get_data().values.sum() == pytest.approx((times > 0).mean())
+
+
+def test_other_predictions_take_the_place_of_the_replicates(trials):
+    other = dsl.simulate(trials.model, fixed={"m": [5, 7]}, draws=50, seed=1)
+    np.testing.assert_allclose(trials.check(by="cond", predictions=other)["predicted"], [5, 7], atol=0.05)
+
+
 def test_traces_and_ranks_show_a_stray_chain(rates):
     values = rates["theta"][:2, :100] + np.array([0, 1])[:, None, None]
     stray = fit_with(rates.model, values).plot
@@ -160,6 +229,7 @@ def test_report_of_ten_thousand_nodes_stays_short():
     fit = fit_with(dsl.compile(text, {"y": rng.normal(size=10000)}), rng.normal(size=(2, 50, 10001)), record)
     page = Page(html := fit.report().html)
     assert "NOT converged" in page.text and "1.500" in page.text and "a[7777] is stuck." in page.text
+    assert "Not shown: a[31] to a[10000]" in page.text
     assert "of 10,002 elements" in page.text and len(page.all("tr")) < 200 and len(html) < 3_000_000
 
 
