@@ -26,6 +26,7 @@ from dsl.grammar.limits import ELEMENTS
 CONSTANT = -1  # the slot of a cell whose value is known
 LONG_AXIS, MOST_SLABS = 16, 8
 BATCH_VALUES = 4_000_000  # draws are evaluated in batches of about this many intermediate values
+CACHED_VALUES = 1_000_000  # or this many, for which NumPy reuses its memory and is several times faster
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,9 @@ class Program:
     ) -> list[Any]:
         """Run in NumPy on `count` sets of inputs, which are stacked along their first axis."""
         results = [np.empty((count, *shape)) for shape in self.shapes]
-        size = max(1, BATCH_VALUES // max(1, self.values_per_run))
+        # Each batch walks a recurrence step by step in Python, so there the batches had better be few.
+        has_recurrence = any(isinstance(step, Scan) for step in self.code.steps)
+        size = max(1, (BATCH_VALUES if has_recurrence else CACHED_VALUES) // max(1, self.values_per_run))
         with np.errstate(all="ignore"):
             for start in range(0, count, size):
                 rows = slice(start, stop := min(start + size, count))
