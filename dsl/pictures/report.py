@@ -18,7 +18,7 @@ from dsl.pictures.figure import Figure
 from dsl.pictures.graph import GraphicalModel
 from dsl.pictures.plots import USUAL_PANELS, Plots
 from dsl.pictures.selection import choose, default_arrays, default_names
-from dsl.results.predictions import Predictions
+from dsl.results.predictions import likelihood
 from dsl.results.result import Result
 from dsl.results.summary import Columns, as_text
 from dsl.writing import write_bytes
@@ -101,7 +101,7 @@ def _plots(fit: Result) -> Iterator[Picture]:
         yield _drawn("Intervals", "Each array has its own scale.", plots.forest)
     if fit.nodes.observed:
         try:
-            for name in Predictions(fit).names[:MOST_PREDICTED]:
+            for name in likelihood(fit).names[:MOST_PREDICTED]:
                 caption = "The data should look like a draw from the predictions."
                 yield _drawn(f"Predictions of {name}", caption, partial(plots.predictive, name))
         except Error as fault:

@@ -20,7 +20,7 @@ from dsl.grammar import ir
 from dsl.grammar.errors import Error, suggestion
 from dsl.results.grouping import Column, columns_for, groups
 from dsl.results.nodes import Nodes, Selection, UnknownNode, thinned
-from dsl.results.predictions import Predictions
+from dsl.results.predictions import likelihood, replicates
 from dsl.results.result import Result
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def compare(
     nodes = result.nodes
     if key is None and not nodes.observed:
         raise Error("No node is observed", hint='Name the one to predict, as in predictive("y").')
-    key = nodes.observed[0] if key is None else key
+    key = likelihood(result).names[0] if key is None else key
     node = nodes.find(key)
     outcomes = [name for name in nodes.observed if name in ir.names(nodes.parse(key))]
     size = sum(nodes.bound.variables[name].size for name in outcomes) or node.places.size
@@ -140,16 +140,16 @@ def with_responses(comparison: Comparison, responses: Pair, name: str, labels: S
 
 def _with_replicates(result: Result, outcomes: list[str], few: Draws) -> tuple[Nodes, Draws]:
     """Nodes in which these variables stand for their replicates, and draws of them."""
-    nodes, sources, predictions = result.nodes.private_copy(), [], Predictions(result)
+    nodes, sources = result.nodes.private_copy(), []
     for name in outcomes:
         cells = nodes.bound.variables[name] = nodes.bound.graph.leaves(nodes.bound.variables[name].shape)
-        values = predictions.replicates(name, few.count).reshape(few.count, -1)
+        values = replicates(result, name, few.count).reshape(few.count, -1)
         sources.append(Source(cells.ravel(), values.view))
     return nodes, Draws(nodes.bound, few.shape, [*sources, *few.sources])
 
 
 def _pair(
-    key: str, node: Selection, nodes: Nodes, outcomes: list[str], few: Draws, other: Nodes, replicates: Draws
+    key: str, node: Selection, nodes: Nodes, outcomes: list[str], few: Draws, other: Nodes, others: Draws
 ) -> Pair:
     def rows(found: Selection, draws: Draws) -> Floats:
         if found.places.shape == node.whole.shape:  # the response of a whole variable, for a part of it
@@ -160,8 +160,8 @@ def _pair(
             return found.fixed_values.reshape(1, -1)
         return Draws(found.bound, draws.shape, draws.sources)[found.cells].reshape(draws.count, -1)
 
-    predicted = rows(other.find(key), replicates)
-    predicted = np.broadcast_to(predicted, (replicates.count, predicted.shape[1]))
+    predicted = rows(other.find(key), others)
+    predicted = np.broadcast_to(predicted, (others.count, predicted.shape[1]))
     if not outcomes:
         return Pair(predicted, np.full_like(predicted[:1], np.nan))
     without_gaps = nodes.private_copy()

@@ -8,11 +8,12 @@ import numpy as np
 import xarray as xr
 
 from dsl.backend.binding.rows import element_name
-from dsl.backend.graph.store import Floats, Ids
+from dsl.backend.estimators.pointwise import held_out_of
+from dsl.backend.graph.store import Ids
 from dsl.grammar.errors import Error
 from dsl.results.nodes import Selection
 from dsl.results.plates import SAMPLES, Plate, own_plates
-from dsl.results.predictions import Predictions
+from dsl.results.predictions import likelihood, replicates
 from dsl.results.result import Result, note_on
 
 BUGS_NAME = "bugs_name"  # the attribute of an array that could not keep its name
@@ -93,18 +94,17 @@ def fit_tree(result: Result, log_likelihood: bool | None, posterior_predictive: 
         warnings.warn(note_on(result.left_out), stacklevel=3)
     groups = {"posterior": _posterior(result), **fixed_groups(result)}
     observations = sum(factor.x.size for factor in result.roles.observed + result.roles.censored)
-    predictions = Predictions(result)
-    makers: list[tuple[str, bool | None, Callable[[Result, Predictions], xr.Dataset]]] = [
+    makers: list[tuple[str, bool | None, Callable[[Result], xr.Dataset]]] = [
         ("log_likelihood", log_likelihood, _log_likelihood),
         ("posterior_predictive", posterior_predictive, _posterior_predictive),
     ]
     for name, wanted, make in makers:
         if wanted:
-            groups[name] = make(result, predictions)
+            groups[name] = make(result)
         elif wanted is None and observations:
             try:
                 _check_modest(name, observations * math.prod(result.shape))
-                groups[name] = make(result, predictions)
+                groups[name] = make(result)
             except Error as fault:
                 warnings.warn(f"There is no {name} group: {fault.message}.", stacklevel=3)
     return xr.DataTree.from_dict(groups)
@@ -128,33 +128,33 @@ def _posterior(result: Result) -> xr.Dataset:
     return posterior
 
 
-def _posterior_predictive(result: Result, predictions: Predictions) -> xr.Dataset:
-    plates = {name: result.nodes.find(name).plates for name in predictions.names}
-    return dataset({name: labelled(predictions.replicates(name), plates[name]) for name in plates})
+def _posterior_predictive(result: Result) -> xr.Dataset:
+    plates = {name: result.nodes.find(name).plates for name in likelihood(result).names}
+    return dataset({name: labelled(replicates(result, name), plates[name]) for name in plates})
 
 
-def _log_likelihood(result: Result, predictions: Predictions) -> xr.Dataset:
-    values, arrays = predictions.log_likelihoods(), {}
-    for name in predictions.names:
-        own, subscripts = predictions.subscripts(name)
-        own_values = values if len(own) == values.shape[2] else values[..., own]
-        is_alone = len(predictions.names) == 1
-        arrays[name] = _by_observation(own_values, subscripts, result.nodes.find(name), is_alone)
+def _log_likelihood(result: Result) -> xr.Dataset:
+    """With discrete unknowns summed out, as for `dsl.loo`. Where that is dear, it is for every few draws."""
+    own = likelihood(result)
+    held_out, observations, arrays = held_out_of(own), own.observations, {}
+    values, is_alone = held_out.array(), len(own.names) == 1
+    for name in own.names:
+        columns, axes = np.flatnonzero(observations.variables == name), own.axes_of(name)
+        plates = [result.nodes.find(name).plates[axis] for axis in axes]
+        subscripts = observations.subscripts[columns][:, axes]
+        if math.prod(plate.length for plate in plates) == len(columns):  # they are in the order of subscripts
+            coordinates = {plate.name: _coordinates(plate) for plate in plates}
+        else:
+            coordinates = _without_gaps(name, plates, subscripts, is_alone)
+        shape = (*held_out.rows.shape, *map(len, coordinates.values()))
+        coordinates = {"chain": np.arange(shape[0]), "draw": held_out.rows[0], **coordinates}
+        own_values = values if is_alone else values[..., columns]
+        arrays[name] = xr.DataArray(own_values.reshape(shape), coordinates, list(coordinates))
     return dataset(arrays)
 
 
-def _by_observation(values: Floats, subscripts: Ids, variable: Selection, is_alone: bool) -> xr.DataArray:
-    """On the variable's plates. ArviZ takes no NaN here, so missing observations get no place."""
-    # A multivariate observation runs along axes on which it always starts at the first element.
-    axes = [
-        axis for axis, plate in enumerate(variable.plates) if subscripts[:, axis].any() or plate.length == 1
-    ]
-    plates = [variable.plates[axis] for axis in axes]
-    shape = tuple(plate.length for plate in plates)
-    if math.prod(shape) == len(subscripts):  # observations come in the order of their subscripts
-        return labelled(values.reshape(*values.shape[:2], *shape), plates)
+def _without_gaps(name: str, plates: list[Plate], subscripts: Ids, is_alone: bool) -> dict[str, np.ndarray]:
+    """ArviZ takes no NaN for a log likelihood, so one axis runs over just the observed elements."""
     if len(plates) == 1 and is_alone:  # xarray would pad it to match another variable on that plate
-        array = labelled(values, [Plate(plates[0].name, len(subscripts))])
-        return array.assign_coords({plates[0].name: _coordinates(plates[0])[subscripts[:, axes[0]]]})
-    names = tuple(element_name(variable.name, index) for index in subscripts)
-    return labelled(values, [Plate(f"{variable.name}_observation", len(names), names)])
+        return {plates[0].name: _coordinates(plates[0])[subscripts[:, 0]]}
+    return {f"{name}_observation": np.array([element_name(name, index) for index in subscripts])}
