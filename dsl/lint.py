@@ -10,6 +10,8 @@ from dsl.backend.binding.checks import subscripts_from_zero
 from dsl.backend.binding.factors import BoundModel, Factor
 from dsl.backend.graph.cone import Cone
 from dsl.grammar import ir
+from dsl.grammar.axes import Links
+from dsl.grammar.data.categories import describe_numbering
 from dsl.grammar.errors import render, suggestion
 
 TAKE_PRECISION = {"dnorm", "dlnorm", "dt"}
@@ -24,7 +26,12 @@ SUSPECT_PRECISION = 100  # nobody's vague prior has a standard deviation of 0.1 
 def traps(model: BoundModel, roles: Roles) -> list[str]:
     """A warning for each trap that the model shows, with its place and what to try."""
     found = [each for factor in model.factors for each in (*_precision(factor), *_binomial(model, factor))]
-    found += [*_subscripts(model), *_one_way_bounds(model, roles), *_unused_data(model)]
+    found += [
+        *_subscripts(model),
+        *_one_way_bounds(model, roles),
+        *_labels_as_numbers(model),
+        *_unused_data(model),
+    ]
     return list(dict.fromkeys(found))
 
 
@@ -90,6 +97,15 @@ def _one_way_bounds(model: BoundModel, roles: Roles) -> Iterator[str]:
                 written[0].span,
                 "If they should, use `constrain` for an order, or T(,) for a truncated distribution.",
             )
+
+
+def _labels_as_numbers(model: BoundModel) -> Iterator[str]:
+    """Two labels in arithmetic only shift an intercept, but three or more claim an order and equal steps."""
+    links = Links(model.program, {})
+    for name, labels in model.data.labels.items():
+        if len(labels) > 2 and name in links.used_as_numbers - links.used_as_subscripts:
+            message = f"{name} holds labels, but is used as a number: {describe_numbering(labels)}"
+            yield render(message, hint="If those are not the numbers that you mean, give numbers instead.")
 
 
 def _unused_data(model: BoundModel) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 EXCERPT_WIDTH = 120
+PREFIX_LETTERS = 2  # a letter more or less among these makes another distribution: `dllogis`, `dlogis`
 SHORTEST_WITH_GAP = 5  # a shorter name less one letter is often another word: `sqr` is not `sqrt`
 
 
@@ -81,9 +82,10 @@ def typing_slip(word: str, known: Iterable[str]) -> str:
     def slips(name: str) -> Iterator[str]:
         for at in range(len(name)):
             yield name[:at] + name[at : at + 2][::-1] + name[at + 2 :]
-            yield name[: at + 1] + name[at:]
-            if len(name) >= SHORTEST_WITH_GAP and name[at].isalpha():
-                yield name[:at] + name[at + 1 :]
+            if at >= PREFIX_LETTERS and name[at].isalpha():
+                yield name[: at + 1] + name[at:]
+                if len(name) >= SHORTEST_WITH_GAP:
+                    yield name[:at] + name[at + 1 :]
 
     names, typed = sorted(known), bare(word)
     meant = [name for name in names if bare(name) == typed]

@@ -22,8 +22,9 @@ from dsl.backend.distributions import (
     wishart,
 )
 from dsl.backend.distributions.base import Distribution
+from dsl.backend.distributions.other_names import bugs_name
 from dsl.grammar import ir
-from dsl.grammar.errors import Error, suggestion
+from dsl.grammar.errors import Error, typing_slip
 
 MODULES = (real, positive, extremes, mixtures, wiener, counts, finite, categorical, ordinal)
 MULTIVARIATE = (dirichlet, gaussian, wishart, intrinsic, spatial)
@@ -68,14 +69,24 @@ def signature(distribution: Distribution) -> str:
     return f"{distribution.name}({', '.join(shown)})"
 
 
+def is_distribution(name: str) -> bool:
+    return name in REGISTERED or ALIASES.get(name, name) in BUILTIN
+
+
+def _hint_for_unknown(name: str) -> str:
+    if ours := bugs_name(name):
+        caution = "Mind its parameters: BUGS often takes a precision or a rate where others take a scale."
+        return f"BUGS writes {signature(BUILTIN[ours])}. {caution}"
+    return typing_slip(name, {*BUILTIN, *ALIASES, *REGISTERED, *COMPILED}) or HOW_TO_ADD
+
+
 def lookup(call: ir.Call, dialect: ir.Dialect | None) -> Distribution:
     name, count = call.function, len(call.arguments)
     found = REGISTERED.get(name) or BUILTIN.get(ALIASES.get(name, name))
     if found is None:
         if name in UNSUPPORTED:
             raise Error(f"the distribution {name} is not supported", call.span, HOW_TO_ADD)
-        hint = suggestion(name, {*BUILTIN, *ALIASES, *REGISTERED, *COMPILED}) or HOW_TO_ADD
-        raise Error(f"unknown distribution {name}", call.span, hint)
+        raise Error(f"unknown distribution {name}", call.span, _hint_for_unknown(name))
     if (name, count) == ("df", 4):
         return positive.SHIFTED_F
     if count != (wanted := len(found.parameters)):

@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping
 
 from dsl.backend.distributions import finite, positive
+from dsl.backend.distributions.catalogue import is_distribution
 from dsl.backend.functions import arrays, matrices, ordering, probability, scalars
 from dsl.backend.functions.base import Function
 from dsl.grammar import ir
-from dsl.grammar.errors import Error, suggestion
+from dsl.grammar.errors import Error, typing_slip
 
 STANDARD = scalars.TABLE | arrays.TABLE | ordering.TABLE | matrices.TABLE | probability.TABLE
 # What only BUGS can call, where it differs from JAGS.
@@ -24,6 +25,7 @@ UNSUPPORTED = {
         "Define the replicate as a node of its own, with the same distribution and no data.",
     ),
     **dict.fromkeys(("integral", "solution", "ode", "ode.solution", "ode.block"), HOW_TO_ADD),
+    "sqr": "Did you mean sqrt? That is the root. For a square, write pow(x, 2).",
 }
 
 
@@ -31,10 +33,14 @@ def lookup(call: ir.Call, dialect: ir.Dialect | None, others: Mapping[str, Funct
     """`others` are functions that the caller knows, beside the built-in and the registered ones."""
     name, count = call.function, len(call.arguments)
     found = REGISTERED.get(name) or BUILTIN.get(name) or others.get(name)
+    if is_distribution(name) and not (found and found.least <= count <= found.most):
+        density = f" As a function, {name} gives the density, and takes the value first." if found else ""
+        hint = f"To give a node this distribution, write ~ in place of <-.{density}"
+        raise Error(f"{name} is a distribution, but is used here as a function", call.span, hint)
     if found is None:
         if name in UNSUPPORTED:
             raise Error(f"the function {name} is not supported", call.span, UNSUPPORTED[name])
-        hint = suggestion(name, {*BUILTIN, *REGISTERED} - {"neg"}) or HOW_TO_ADD
+        hint = typing_slip(name, {*BUILTIN, *REGISTERED} - {"neg"}) or HOW_TO_ADD
         raise Error(f"unknown function {name}", call.span, hint)
     if not found.least <= count <= found.most:
         wanted = {found.least: f"{found.least}", math.inf: f"at least {found.least}"}.get(

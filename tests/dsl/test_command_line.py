@@ -51,6 +51,7 @@ def test_check_reports_every_fault(files):
         ("sigma2 ~ dexp(1)  y ~ dnorm(0, sigma2)", {"y": 1}, "like a variance"),
         ("m ~ dnorm(0, 10000)  y ~ dnorm(m, 1)", {"y": 1}, "standard deviation is only 0.01"),
         ("p ~ dunif(0, 2)  y ~ dbin(1, p)", {"y": 1}, "Write dbin(p, 1)"),
+        ("y ~ dnorm(dose[1], 1)", {"y": 1, "dose": ["low", "mid", "high"]}, "1 = high, 2 = low, 3 = mid"),
         ("k ~ dbin(0.5, 1)  y ~ dnorm(m[k], 1)", {"y": 1, "m": [1, 2]}, "write k + 1"),
         (
             "m ~ dnorm(0, 1)  score ~ dnorm(m, 1)",

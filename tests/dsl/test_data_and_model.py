@@ -115,3 +115,26 @@ def test_a_bad_value_is_traced_to_its_datum(body, data, words):
     with pytest.raises(dsl.Error) as refusal:
         dsl.compile(f"model {{ m ~ dunif(-1, 0)\n {body} }}", data).initial_values(seed=0)
     assert words in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("statement", "words"),
+    [
+        ("x <- dnorm(0, 1)", "write ~ in place of <-"),
+        ("x <- dcat(1)", "write ~ in place of <-"),
+        ("x ~ Normal(0, 1)", "BUGS writes dnorm(mu, tau)"),
+        ("x ~ dpoisson(1)", "BUGS writes dpois("),
+        ("x ~ dgama(1, 1)", "Did you mean dgamma?"),
+        ("x <- sqtr(1)", "Did you mean sqrt?"),
+        ("x <- interp_lin(1, 1, 1)", "Did you mean interp.lin?"),
+        *(
+            (f"x ~ {name}(1, 1)", "register_distribution")
+            for name in ("dhnorm", "dlgamma", "dbbin", "dzipois")
+        ),
+        *((f"x <- {name}(1)", "register_function") for name in ("expint", "log3", "ex", "sinc")),
+    ],
+)
+def test_a_hint_never_leads_to_another_model(statement, words):
+    with pytest.raises(dsl.Error) as refusal:
+        dsl.compile(f"model {{ {statement} }}")
+    assert words in refusal.value.hint
