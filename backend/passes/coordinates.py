@@ -13,7 +13,6 @@ Where the observations share an unknown precision, w is a multiple of it.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,17 +20,18 @@ import numpy as np
 from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.factors import Factor
 from dsl.backend.graph import symbolic as sym
-from dsl.backend.graph.cells import Cells, apply, broadcast
+from dsl.backend.graph.cells import Cells, broadcast
 from dsl.backend.graph.cone import Cone
-from dsl.backend.graph.layout import ragged_ranges
-from dsl.backend.graph.store import Graph, Ids, Mask, Op, Shape
+from dsl.backend.graph.store import Graph, Ids, Mask, Shape
+from dsl.backend.passes.bijections import Bijection, InLogs, LongTail, between, kinds_of_end
 from dsl.backend.passes.noise import noise_of
-from dsl.backend.passes.order import EITHER, HIGH, LOW, Order
+from dsl.backend.passes.order import EITHER, HIGH, LOW, NEITHER, Order
 
 SHORT_VECTOR = 5  # its elements are standardised one given another, so correlations make no funnel
-TINY_SHAPE, TAIL_START = 0.02, 10.0
-WRIGHT_OMEGA = Op("wright_omega", lambda xp, x: xp.wrightomega(x))  # w + log w = x
+STEEP_SHAPE = 0.5  # from here up, under 1e-8 of the mass lies so near an end that it rounds to that end
+TINY_SHAPE = 0.02  # below this, the tail of log x is too long for one step size to suit it and the bulk
 LONGEST_STANDARDISED_CHAIN = 3000  # a longer one would cost more as a scan than it gains
+WHOLE_LINE, ABOVE_ZERO, CHANCES = (-math.inf, math.inf), (0, math.inf), (0, 1)
 
 
 @dataclass
@@ -61,44 +61,43 @@ class Coordinates:
     def __init__(
         self, graph: Graph, roles: Roles, order: Order, keeper: Ids, summed: Mask, centred: Mask, noise: Ids
     ) -> None:
-        self.graph, self.order, self.summed, self.centred = graph, order, summed, centred
-        self.noise = noise
+        self.graph, self.order, self.centred, self.noise = graph, order, centred, noise
         self.blocks: list[Block] = []
         self.standardised = Standardised()
         self.log_jacobians: list[Cells] = []
-        self.lower = self._ends(
-            order.floor, order.high[keeper == HIGH], order.low[keeper == HIGH], sym.maximum
-        )
-        self.upper = self._ends(
-            order.ceiling, order.low[keeper == LOW], order.high[keeper == LOW], sym.minimum
-        )
-        for factor in _parents_first(graph, roles):
-            cells = (
-                factor.x[~graph.known[factor.x] & ~summed[factor.x]]
-                if factor.distribution.discrete
-                else factor.x
-            )
+        self.lower, self.upper = order.tightest_ends(graph, keeper)
+        self.linked = np.full(len(self.lower), -1)  # by cell: its log or logit, if it is computed from that
+        factors = _parents_first(graph, roles)
+        for factor in factors:
+            if not factor.distribution.discrete and not factor.distribution.embed:
+                self._link_steep_ends(factor)
+        for factor in factors:
             if factor.distribution.discrete:
-                self._count(cells)
+                self._count(factor.x[~graph.known[factor.x] & ~summed[factor.x]])
             elif factor.distribution.embed:
                 self._embed(factor)
             else:
                 self._elementwise(factor)
 
-    def _ends(self, fixed: Ids, cells: Ids, bounds: Ids, tighter: Callable[..., Cells]) -> Ids:
-        """Each cell's tightest bound: its fixed one and all those that it keeps."""
-        ends = fixed.copy()
-        owners = np.unique(cells)
-        owners = owners[np.isfinite(self.graph.value[fixed[owners]])]
-        order = np.argsort(cells := np.concatenate([cells, owners]), kind="stable")
-        cells, bounds = cells[order], np.concatenate([bounds, fixed[owners]])[order]
-        while (second := np.flatnonzero(ragged_ranges(np.unique(cells, return_counts=True)[1])[1] % 2)).size:
-            bounds[second - 1] = tighter(
-                Cells(self.graph, bounds[second - 1]), Cells(self.graph, bounds[second])
-            ).ids
-            cells, bounds = np.delete(cells, second), np.delete(bounds, second)
-        ends[cells] = bounds
-        return ends
+    def _link_steep_ends(self, factor: Factor) -> None:
+        """Where bounds leave in an end at which the density may soar, compute x from its log or logit.
+
+        This comes before all bijections, so that they see it in their bounds, whichever node is first.
+        """
+        graph, order, x, support = self.graph, self.order, factor.x, _support(self.graph, factor)
+        if support not in (ABOVE_ZERO, CHANCES):
+            return
+        floor, ceiling = graph.value[order.floor[x]], graph.value[order.ceiling[x]]
+        shapes = _end_shapes(graph, factor)
+        steep = (floor <= 0) & ~(shapes[0] >= STEEP_SHAPE)
+        if support == CHANCES:
+            steep |= (ceiling >= 1) & ~(shapes[1] >= STEEP_SHAPE)
+        bounded = (floor > 0) | (ceiling < support[1]) | np.isin(x, order.low) | np.isin(x, order.high)
+        cells = x[~graph.known[x] & steep & (bounded | _has_long_tail(graph, factor))]
+        if cells.size:
+            self.linked[cells] = graph.leaves(cells.shape)
+            inverse_link = sym.ilogit if support == CHANCES else sym.exp
+            graph.connect(cells, inverse_link(Cells(graph, self.linked[cells])).ids)
 
     def _count(self, cells: Ids) -> None:
         if cells.size:
@@ -126,57 +125,70 @@ class Coordinates:
         self.blocks.append(Block(factor.x, made[0][0], inverse, "embedded"))
 
     def _elementwise(self, factor: Factor) -> None:
-        distribution, x, arguments = (
-            factor.distribution,
-            Cells(self.graph, factor.x),
-            factor.arguments(self.graph),
-        )
-        support = [
-            each if isinstance(each, float | int) else math.nan for each in distribution.support(*arguments)
-        ]
-        if distribution.name == "dgamma" and (arguments[0].value < TINY_SHAPE).all():
-            self._bounded(x, support, [], long_tail=True)
-        elif not distribution.standard or not self._may_standardise(factor):
-            self._bounded(x, support, [])
+        distribution, x = factor.distribution, Cells(self.graph, factor.x)
+        arguments = factor.arguments(self.graph)
+        if (
+            not distribution.standard
+            or not self._may_standardise(factor)
+            or _has_long_tail(self.graph, factor)
+        ):
+            self._bounded(factor, x, [])
         elif distribution.standard_given_later and x.shape[-1] <= SHORT_VECTOR:
             for j in reversed(range(x.shape[-1])):
-                self._bounded(x[:, j], support, distribution.standard_given_later(x, j, *arguments))
+                self._bounded(factor, x[:, j], distribution.standard_given_later(x, j, *arguments))
         else:
-            self._bounded(x, support, distribution.standard(*arguments))
+            self._bounded(factor, x, distribution.standard(*arguments))
 
-    def _bounded(self, x: Cells, support: list[float], hints: Sequence[Any], long_tail: bool = False) -> None:
-        """One block for each kind of bounds. The hints are a location and a precision, if any."""
+    def _bounded(self, factor: Factor, x: Cells, hints: Sequence[Any]) -> None:
+        """One block for each kind of bounds. The hints are the prior's location and precision, if any."""
+        graph, support = self.graph, _support(self.graph, factor)
         hints = broadcast(x, *hints)[1:]
-        lower, upper = Cells(self.graph, self.lower[x.ids]), Cells(self.graph, self.upper[x.ids])
-        has_lower, has_upper = lower.value != -math.inf, upper.value != math.inf
-        for below, above in product((False, True), repeat=2):
-            if not (here := ~x.known & (has_lower == below) & (has_upper == above)).any():
-                continue
-            low, high = lower[here] if below else None, upper[here] if above else None
-            location = precision = centre = None
-            if hints and hints[1][here].known.all():
-                centre = hints[0][here] if support == [-math.inf, math.inf] else None
-            elif hints:
-                if support == [-math.inf, math.inf]:
-                    location, precision = _within(hints[0][here], hints[1][here], low, high)
-                elif (lower[here].value == support[0]).all() and (upper[here].value == support[1]).all():
-                    location, precision = hints[0][here], hints[1][here]
-            coordinates, free = self._fresh(
-                (int(here.sum()),), location, precision, Cells(self.graph, self.noise[x.ids[here]])
-            )
-            if long_tail and high is None and (lower[here].value == 0).all():
-                self._long_tail(x.ids[here], free)
+        lower, upper = Cells(graph, self.lower[x.ids]), Cells(graph, self.upper[x.ids])
+        is_linked = self.linked[x.ids] >= 0
+        own_low, own_high = lower.value == support[0], upper.value == support[1]
+        traits = (
+            kinds_of_end(lower, -1),
+            kinds_of_end(upper, 1),
+            is_linked,
+            is_linked & own_low,
+            is_linked & own_high,
+        )
+        kinds = np.ravel_multi_index(traits, (3, 3, 2, 2, 2))
+        for kind in np.unique(kinds[~x.known]):
+            here = ~x.known & (kinds == kind)
+            if is_linked[here].all():
+                low, high = (
+                    None if own_low[here].all() else lower[here],
+                    None if own_high[here].all() else upper[here],
+                )
+                form = LongTail if low is None and _has_long_tail(graph, factor) else InLogs
+                bijection: Bijection = form(low, high, support == CHANCES)
             else:
-                self._interval(x.ids[here], low, high, coordinates, free, centre)
+                bijection = between(lower[here], upper[here])
+            # The hints are on the scale that the support suggests. Only a normal's can be carried to another.
+            location = precision = centre = None
+            if hints and support == WHOLE_LINE and hints[1][here].known.all():
+                centre = hints[0][here]
+            elif hints and support == WHOLE_LINE:
+                location, precision = bijection.of_normal(hints[0][here], hints[1][here])
+            elif hints and (own_low & own_high)[here].all():
+                location, precision = hints[0][here], hints[1][here]
+            self._add_block(x.ids[here], bijection, location, precision, centre)
 
-    def _long_tail(self, cells: Ids, u: Cells) -> None:
-        """The log of a gamma of shape r reaches down to about -1 / r. This draws that tail in."""
-        excess = -TAIL_START - u
-        log = u - sym.exp(excess)
-        self.graph.connect(cells, sym.exp(log).ids)
-        self.log_jacobians += [log, sym.softplus(excess)]
+    def _add_block(
+        self, cells: Ids, bijection: Bijection, location: Any, precision: Any, centre: Cells | None
+    ) -> None:
+        """A fixed prior centre lies at coordinate 0, near which chains start: models rely on that."""
+        graph = self.graph
+        coordinates, free = self._fresh(cells.shape, location, precision, Cells(graph, self.noise[cells]))
+        origin = free.lift(0)
+        if centre is not None and centre.known.any() and not centre.is_literal(0).all():
+            origin = free.lift(np.nan_to_num(bijection.backwards(centre).value, posinf=0, neginf=0))
+        value, log_jacobian = bijection.forwards(free + origin)
+        graph.connect(self.linked[cells] if isinstance(bijection, InLogs) else cells, value.ids)
+        self.log_jacobians += log_jacobian
         self.blocks.append(
-            Block(cells, u.ids, lambda x: sym.log(x) + apply(WRIGHT_OMEGA, -TAIL_START - sym.log(x)), "log")
+            Block(cells, coordinates, lambda x: bijection.backwards(x) - origin, bijection.kind)
         )
 
     def _may_standardise(self, factor: Factor) -> bool:
@@ -192,97 +204,65 @@ class Coordinates:
         spread = sym.sqrt(total := precision + noise * weight)
         free = (precision * location + noise * pull + u * spread) / total
         self.log_jacobians.append(-0.5 * sym.log(total))
-        for ids, cells in zip(
-            vars(record).values(), (u, free, location, precision, noise, weight, pull), strict=True
-        ):
+        in_record_order = u, free, location, precision, noise, weight, pull
+        for ids, cells in zip(vars(record).values(), in_record_order, strict=True):
             ids.append(cells.broadcast_to(shape).ids.ravel())
         return u.ids, free
 
-    def _interval(
-        self,
-        cells: Ids,
-        low: Cells | None,
-        high: Cells | None,
-        coordinates: Ids,
-        free: Cells,
-        centre: Cells | None,
-    ) -> None:
-        """A fixed prior centre lies at coordinate 0, near which chains start: models rely on that."""
 
-        def unbounded(x: Cells) -> Cells:
-            if low is None:
-                return x if high is None else sym.log(high - x)
-            return sym.log(x - low) if high is None else sym.log(x - low) - sym.log(high - x)
-
-        origin = free.lift(0)
-        if centre is not None and centre.known.any() and not centre.is_literal(0).all():
-            origin = free.lift(np.nan_to_num(unbounded(centre).value, posinf=0, neginf=0))
-        free = free + origin
-        value, kind = free, "real"
-        if low is not None and high is not None:
-            share, width = sym.ilogit(free), high - low
-            value, kind = low + width * share, "logit"
-            self.log_jacobians += [
-                sym.log(width) + sym.log(share) + sym.log1m(share),
-                sym.require(sym.at_most(low, high, True)),
-            ]
-        elif low is not None or high is not None:
-            value, kind = high - sym.exp(free) if low is None else low + sym.exp(free), "log"
-            self.log_jacobians.append(free)
-        self.graph.connect(cells, value.ids)
-        self.blocks.append(Block(cells, coordinates, lambda x: unbounded(x) - origin, kind))
+def _support(graph: Graph, factor: Factor) -> tuple[float, ...]:
+    """Its ends, with NaN for one that depends on the parameters."""
+    ends = factor.distribution.support(*factor.arguments(graph))
+    return tuple(end if isinstance(end, float | int) else math.nan for end in ends)
 
 
-def _within(mean: Cells, precision: Cells, low: Cells | None, high: Cells | None) -> tuple[Cells, Cells]:
-    """The rough location and precision of a bounded normal on its log or logit scale."""
-    gaps = [(sign, sign * (mean - end)) for sign, end in ((1, low), (-1, high)) if end is not None]
-    if not gaps:
-        return mean, precision
-    # In standard deviations, and never under one, since that much of the distribution lies inside.
-    squares = [(sign, sym.square(sym.maximum(gap, 0)) * precision + 1) for sign, gap in gaps]
-    logs = sym.total([0.5 * sign * sym.log(each) for sign, each in squares])
-    if len(squares) == 2:
-        return logs, 1 / (1 / squares[0][1] + 1 / squares[1][1])
-    return gaps[0][0] * logs - 0.5 * sym.log(precision), squares[0][1]
+def _end_shapes(graph: Graph, factor: Factor) -> list[Any]:
+    """NaN where a shape is unknown, or the distribution does not say."""
+    if not factor.distribution.end_shapes:
+        return [np.float64(math.nan)] * 2
+    x = Cells(graph, factor.x)
+    return [x.lift(shape).value for shape in factor.distribution.end_shapes(*factor.arguments(graph))]
+
+
+def _has_long_tail(graph: Graph, factor: Factor) -> bool:
+    return _support(graph, factor) == ABOVE_ZERO and bool((_end_shapes(graph, factor)[0] < TINY_SHAPE).all())
 
 
 def _parents_first(graph: Graph, roles: Roles) -> list[Factor]:
     """So that each formula sees how its arguments were made."""
     rank = {part.index: place for place, part in enumerate(Cone(graph, [roles.unknowns(graph)]).parts)}
-    return sorted(roles.sampled, key=lambda each: max(rank[index] for index in graph.owners(each.x)))
+    return sorted(roles.sampled, key=lambda factor: max(rank[index] for index in graph.owners(factor.x)))
 
 
 def reparameterise(
     graph: Graph, roles: Roles, order: Order, summed: Mask, tainted: Mask, centred: Mask
 ) -> tuple[Coordinates, Ids]:
-    """Coordinates on a fork of the graph, and who keeps each inequality (0 if it stays a wall).
+    """Coordinates on a fork of the graph, and who keeps each inequality (NEITHER if it stays a wall).
 
     An order is built upwards. Where that would make a node depend on itself, it is tried downwards.
     """
-    free = graph.mask(
-        *(each.x for each in roles.sampled if not each.distribution.discrete and not each.distribution.embed)
-    )
+    continuous = [factor for factor in roles.sampled if not factor.distribution.discrete]
+    free = graph.mask(*(factor.x for factor in continuous if not factor.distribution.embed))
     free &= ~graph.known[: graph.size]
     tainted = np.pad(tainted, (0, graph.size - len(tainted)))
     may_high = free[order.high] & ~tainted[order.low] & np.isin(order.keeper, (HIGH, EITHER))
     may_low = free[order.low] & ~tainted[order.high] & np.isin(order.keeper, (LOW, EITHER))
     centred = centred | _long_chains(graph, roles)
-    noise = noise_of(
-        graph,
-        roles,
-        graph.mask(np.flatnonzero(summed | centred), order.low, order.high) & ~graph.known[: graph.size],
-    )
+    barred = graph.mask(np.flatnonzero(summed | centred), order.low, order.high) & ~graph.known[: graph.size]
+    noise = noise_of(graph, roles, barred)
+    mutual = order.keeper == EITHER
     while True:
-        keeper = np.where(may_high, HIGH, np.where(may_low, LOW, 0))
+        keeper = np.where(may_high, HIGH, np.where(may_low, LOW, NEITHER))
         coordinates = Coordinates(graph.fork(), roles, order, keeper, summed, centred, noise)
         fork = coordinates.graph
-        if not (order.keeper == EITHER).any() or not (
-            cycles := Cone(fork, [order.low, order.high], [np.flatnonzero(summed)]).cycles()
-        ):
+        cycles = (
+            Cone(fork, [order.low, order.high], [np.flatnonzero(summed)]).cycles() if mutual.any() else []
+        )
+        if not cycles:
             return coordinates, keeper
         cyclic = fork.mask(*cycles)
-        blamed = (order.keeper == EITHER) & cyclic[fork.resolve(order.low)] & cyclic[fork.resolve(order.high)]
-        blamed = blamed if (blamed & (keeper > 0)).any() else order.keeper == EITHER
+        blamed = mutual & cyclic[fork.resolve(order.low)] & cyclic[fork.resolve(order.high)]
+        blamed = blamed if (blamed & (keeper != NEITHER)).any() else mutual
         may_low &= ~blamed | may_high
         may_high &= ~blamed
 

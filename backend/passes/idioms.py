@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+from dsl.backend.passes.inequalities import read_linear_constraints, read_step_constraints
+from dsl.backend.passes.kinks import mark_kinks
 from dsl.backend.passes.observed_sums import solve_sums
-from dsl.backend.passes.state import State
-from dsl.backend.passes.structure import find_mirrors, read_step_constraints
+from dsl.backend.passes.state import State, found
+from dsl.backend.passes.structure import find_mirrors
 
 
 def solve_observed_sums(state: State) -> State:
@@ -15,6 +17,18 @@ def solve_observed_sums(state: State) -> State:
 def read_steps_as_constraints(state: State) -> State:
     """The ones trick with `step` is an inequality, which a bijection can keep."""
     read_step_constraints(state.graph, state.roles)
+    return state
+
+
+def restate_linear_constraints(state: State) -> State:
+    """`b - a > 0` is `a < b`, however many sums and masks it was written with."""
+    read_linear_constraints(state.graph, state.roles)
+    return state
+
+
+def tell_kinks_from_jumps(state: State) -> State:
+    """An `ifelse` or `step` whose sides meet leaves the density continuous, and its gradient useful."""
+    mark_kinks(state.graph, state.roles, found(state.order))
     return state
 
 

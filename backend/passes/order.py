@@ -9,13 +9,16 @@ import numpy as np
 from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.factors import BoundModel
 from dsl.backend.graph import ops
+from dsl.backend.graph import symbolic as sym
 from dsl.backend.graph.cells import Cells, broadcast, distinct_rows
 from dsl.backend.graph.cone import longest_paths, on_cycles
-from dsl.backend.graph.store import Graph, Ids, Mask
+from dsl.backend.graph.layout import ragged_ranges
+from dsl.backend.graph.store import Graph, Ids, Mask, joined
 from dsl.grammar.errors import Error, Span
 
 # Who may keep an inequality whose sides are both unknown. A node keeps its own one-way bounds.
 NEITHER, HIGH, LOW, EITHER = range(4)
+MOST_PATHS = 5_000_000  # of two steps, that are searched for redundant inequalities; each takes some 50 bytes
 
 
 @dataclass
@@ -34,6 +37,35 @@ class Order:
         walls = np.isin(self.low, cells) & np.isin(self.high, cells)
         return replace(self, keeper=np.where(walls, NEITHER, self.keeper))
 
+    def tightest_ends(self, graph: Graph, keeper: Ids) -> tuple[Ids, Ids]:
+        """By cell: the greatest of its floor and the lower bounds that it keeps, and likewise from above."""
+        from_below, from_above = keeper == HIGH, keeper == LOW
+        return (
+            _tightest(graph, self.floor, self.high[from_below], self.low[from_below], 1),
+            _tightest(graph, self.ceiling, self.low[from_above], self.high[from_above], -1),
+        )
+
+
+def _tightest(graph: Graph, limits: Ids, cells: Ids, bounds: Ids, sign: int) -> Ids:
+    """A cell's fixed limit is left out where one of its bounds has the same limit, as in a chain."""
+    inherited = np.where(
+        bounds < len(limits), sign * graph.value[limits.take(bounds, mode="clip")], -math.inf
+    )
+    limited = np.setdiff1d(cells, cells[inherited >= sign * graph.value[limits[cells]]])
+    cells, bounds = np.concatenate([cells, limited]), np.concatenate([bounds, limits[limited]])
+    by_cell = np.argsort(cells, kind="stable")
+    cells, bounds = cells[by_cell], bounds[by_cell]
+    tighter = sym.maximum if sign > 0 else sym.minimum
+    while True:  # each round halves the number of each cell's bounds
+        _, place_in_cell = ragged_ranges(np.unique(cells, return_counts=True)[1])
+        if not (second := np.flatnonzero(place_in_cell % 2)).size:
+            break
+        bounds[second - 1] = tighter(Cells(graph, bounds[second - 1]), Cells(graph, bounds[second])).ids
+        cells, bounds = np.delete(cells, second), np.delete(bounds, second)
+    ends = limits.copy()
+    ends[cells] = bounds
+    return ends
+
 
 def collect_order(model: BoundModel, graph: Graph, roles: Roles) -> Order:
     found: list[tuple[Ids, Ids, Ids]] = []
@@ -42,8 +74,8 @@ def collect_order(model: BoundModel, graph: Graph, roles: Roles) -> Order:
     unknowns, size = roles.unknowns(graph), graph.size
 
     def add(low: Cells, high: Cells, keeper: int, span: Span) -> None:
-        if keeper != NEITHER or any(np.isin(each.resolved, unknowns).any() for each in (low, high)):
-            pair = _split_extremes(graph, *(each.resolved.ravel() for each in broadcast(low, high)))
+        if keeper != NEITHER or any(np.isin(side.resolved, unknowns).any() for side in (low, high)):
+            pair = _split_extremes(graph, *(side.resolved.ravel() for side in broadcast(low, high)))
             found.append((*pair, np.full(len(pair[0]), len(spans))))
             spans.append(span)
             keepers.append(keeper)
@@ -56,15 +88,13 @@ def collect_order(model: BoundModel, graph: Graph, roles: Roles) -> Order:
             add(x, end, EITHER if factor.conditional else LOW, factor.span)
     for constraint in roles.constraints:
         add(Cells(graph, constraint.low), Cells(graph, constraint.high), EITHER, constraint.span)
-    own = len(spans)
+    stated = len(spans)  # the rest follow from densities, which test them, so they only give limits
     for factor in (*roles.observed, *roles.sampled, *roles.censored):
         x = Cells(graph, factor.x)
         for condition in factor.conditions(graph, with_bounds=factor in roles.observed):
             add(x.lift(condition.low), x.lift(condition.high), NEITHER, factor.span)
 
-    low, high, source = (
-        np.concatenate([np.empty(0, np.intp), *(each[i] for each in found)]) for i in range(3)
-    )
+    low, high, source = (joined([columns[place] for columns in found]) for place in range(3))
     free_ends = [graph.literals(end) for end in (-math.inf, math.inf)]
     floor, ceiling = (np.full(size, end) for end in free_ends)
     unknown = graph.mask(unknowns)
@@ -74,18 +104,32 @@ def collect_order(model: BoundModel, graph: Graph, roles: Roles) -> Order:
     edges = unknown[low] & unknown[high]
     below, above = low[edges], high[edges]
     _refuse_circular(model, graph, roles, below, above, lambda edge: spans[source[edges][edge]])
-    while _tighten(graph, floor, above, floor[below], 1) | _tighten(
-        graph, ceiling, below, ceiling[above], -1
-    ):
+    while _tighten(graph, floor, above, floor[below], 1):  # a floor holds for all that lie above its node
+        pass
+    while _tighten(graph, ceiling, below, ceiling[above], -1):
         pass
     _refuse_empty(model, graph, roles, floor, ceiling)
 
     held_up = np.zeros(len(floor), bool)
-    held_up[high[from_below & (source >= own) & ~graph.literal[low]]] = True
+    held_up[high[from_below & (source >= stated) & ~graph.literal[low]]] = True
     keeper = np.array(keepers, np.intp)[source]
     keep = np.flatnonzero((keeper != NEITHER) & ~graph.known[low] & ~graph.known[high])
     keep = keep[distinct_rows(low[keep], high[keep])[0]]
+    continuous = graph.mask(roles.unknowns(graph, discrete=False))
+    mutual = keep[(keeper[keep] == EITHER) & continuous[low[keep]] & continuous[high[keep]]]
+    keep = np.setdiff1d(keep, mutual[_implied(low[mutual], high[mutual])])
     return Order(low[keep], high[keep], keeper[keep], floor, ceiling, held_up)
+
+
+def _implied(low: Ids, high: Ids) -> Mask:
+    """Which are a < c where there are also a < b and b < c. An order of all pairs is then a mere chain."""
+    by_low = np.argsort(low, kind="stable")
+    first, last = (np.searchsorted(low[by_low], high, side) for side in ("left", "right"))
+    if (last - first).sum() > MOST_PATHS:
+        return np.zeros(len(low), bool)
+    edge, step = ragged_ranges(last - first)
+    size = high.max(initial=0) + 1
+    return np.isin(low * size + high, low[edge] * size + high[by_low[first[edge] + step]])
 
 
 def _split_extremes(graph: Graph, low: Ids, high: Ids) -> tuple[Ids, Ids]:

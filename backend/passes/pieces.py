@@ -68,6 +68,12 @@ def _reads(graph: Graph, condition: tuple[object, ...], x: Cells) -> bool:
 
 
 def _constraint(constraint: Constraint, graph: Graph, change: Change, inside: Mask) -> Cells:
+    """What a bijection keeps is not tested again: two values that differ may round to the same number."""
+    low, high = constraint.low, constraint.high
+    if (
+        (inside[low] | graph.known[low]) & (inside[high] | graph.known[high]) & (inside[low] | inside[high])
+    ).all():
+        return Cells(graph, graph.literals(0))
     changed = constraint.map(change)
     return replace(changed, low=np.broadcast_arrays(changed.low, changed.high)[0]).log_density(graph)
 

@@ -17,9 +17,11 @@ class Pass(NamedTuple):
 PIPELINE = (
     Pass("observed sums", idioms.solve_observed_sums, optional=False),
     Pass("step constraints", idioms.read_steps_as_constraints),
+    Pass("linear constraints", idioms.restate_linear_constraints),
     Pass("mirrors", idioms.order_mirror_images),
     Pass("conjugacy", integrate_conjugates),
     Pass("inequalities", geometry.collect_inequalities, optional=False),
+    Pass("kinks", idioms.tell_kinks_from_jumps),
     Pass("summing out", discrete.choose_what_to_sum),
     Pass("jumps", geometry.find_jumps, optional=False),
     Pass("sliced walls", geometry.leave_walls_to_slices),

@@ -1,111 +1,104 @@
-"""Rewrites that recognise what an idiom means: the ones trick with `step`, and mirror images."""
+"""Unknowns whose posterior is an exact mirror image of itself.
+
+    for (k in 1:3) { u[k] ~ dnorm(0, 1) }   s[1:3] <- sort(u[])        has 3! copies of each mode
+    d ~ dnorm(0, 1)   y ~ dnorm(abs(d), 1)                             has two
+
+No chain need visit the copies. The first u are sampled in order, and d is judged by its absolute value; the
+draws are scattered over the copies afterwards. That is right only if the prior has the symmetry too.
+"""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from dsl.backend.analysis.roles import Roles
-from dsl.backend.binding.factors import Constraint
+from dsl.backend.binding.factors import Constraint, Factor
 from dsl.backend.functions.ordering import SORT
 from dsl.backend.graph import ops
-from dsl.backend.graph.cells import Cells
-from dsl.backend.graph.cone import Cone
-from dsl.backend.graph.store import Graph, Ids
-from dsl.grammar.errors import Span
-
-
-def read_step_constraints(graph: Graph, roles: Roles) -> None:
-    """`1 ~ dbern(step(b - a) * ...)` says a <= b, and `0 ~ dbern(step(b - a))` says a > b.
-
-    Where a and b are plain, make that a constraint.
-    """
-    unknowns = roles.unknowns(graph)
-    for factor in roles.observed:
-        if factor.distribution.name not in ("dbern", "dbin"):
-            continue
-        chance, *trials = factor.arguments(graph)
-        if not any(chance.made_by(op).any() for op in (ops.MULTIPLY, ops.LESS_EQUAL, ops.LESS)):
-            continue
-        chance, successes = chance.broadcast_to((len(factor),)), graph.value[factor.x]
-        failed = successes < (trials[0].value if trials else 1)
-        roles.constraints += _settle(chance[failed], False, unknowns, factor.span)
-        pending = chance[successes > 0]
-        while pending.ids.size:
-            roles.constraints += _settle(pending, True, unknowns, factor.span)
-            products = pending[pending.made_by(ops.MULTIPLY)]
-            pending = Cells(graph, np.unique([products.operand(side).resolved for side in (0, 1)]))
-    roles.follow_links(graph)
-
-
-def _settle(cells: Cells, outcome: bool, unknowns: Ids, span: Span) -> Iterator[Constraint]:
-    """Fix each comparison of plain cells among these at its outcome, and give the constraint it stood for."""
-    graph = cells.graph
-    for op in (ops.LESS_EQUAL, ops.LESS):
-        tests = cells[cells.made_by(op)]
-        low, high = (tests.operand(side).resolved for side in (0, 1))
-        gap = Cells(graph, low).is_literal(0) & Cells(graph, high).made_by(ops.SUBTRACT)
-        difference = Cells(graph, high[gap])
-        low[gap], high[gap] = difference.operand(1).resolved, difference.operand(0).resolved
-        pair = np.stack([low, high])
-        if (simple := (graph.known[pair] | np.isin(pair, unknowns)).all(axis=0)).any():
-            low, high = (low, high) if outcome else (high, low)
-            yield Constraint(low[simple], high[simple], span, strict=(op is ops.LESS) == outcome)
-            sure = np.unique(tests.resolved[simple])
-            graph.connect(sure, np.broadcast_to(graph.literals(float(outcome)), sure.shape))
+from dsl.backend.graph.cells import row_keys
+from dsl.backend.graph.cone import Cone, Part
+from dsl.backend.graph.store import Floats, Graph, Ids, Mask, joined
 
 
 @dataclass
 class Mirrors:
     """Unknowns that the density sees only through `abs` or `sort`."""
 
-    hidden: list[Ids] = field(default_factory=list)  # convergence is judged on their images instead
-    images: list[Ids] = field(default_factory=list)
-    ordered: list[Ids] = field(default_factory=list)  # rows that are sampled in order, and then shuffled
+    hidden: list[Ids] = field(default_factory=list)  # convergence is judged on their absolute values instead
+    images: list[Ids] = field(default_factory=list)  # those values
+    ordered: list[Ids] = field(default_factory=list)  # rows that are sampled in order
 
     @property
     def log_copies(self) -> float:
         """The log of the number of equal regions that the ordered one stands for."""
         return sum(len(rows) * math.lgamma(rows.shape[1] + 1) for rows in self.ordered)
 
+    def scattered(self, cells: Ids, draws: Floats, rng: np.random.Generator) -> Floats:
+        """Move each draw of these sorted cells to one of its copies at random, in place."""
+        for rows in self.ordered:
+            columns = np.searchsorted(cells, rows)
+            draws[:, columns] = rng.permuted(draws[:, columns], axis=-1)
+        for hidden in self.hidden:
+            draws[:, np.searchsorted(cells, hidden)] *= rng.choice([-1, 1], (len(draws), len(hidden)))
+        return draws
+
 
 def find_mirrors(graph: Graph, roles: Roles) -> Mirrors:
-    mirrors, unknowns = Mirrors(), roles.unknowns(graph)
+    mirrors = Mirrors()
     if not any(node.op in (ops.ABS, SORT) for node in graph.nodes):
         return mirrors
-    plain = graph.mask(roles.unknowns(graph, discrete=False))
-    parts = [each for each in Cone(graph, roles.roots, [unknowns]).parts if each.node.op in (ops.ABS, SORT)]
-    parts = [each.restricted(~each.reads_any(~plain)) for each in parts]
-    parts = [each for each in parts if len(each.rows)]
-    seen = Cone(graph, roles.roots, [unknowns, *(each.ids for each in parts)]).reached
-    uses = np.bincount(np.concatenate([[0], *(each.args[0].ravel() for each in parts)]), minlength=graph.size)
-    for whole in parts:
-        part = whole.restricted(~whole.reads_any(seen | (uses > 1)))
-        if not len(part.rows):
-            continue
+    scalars = [factor for factor in roles.sampled if factor.x.ndim == 1 and not factor.conditional]
+    symmetric = graph.mask(*(factor.x[_is_symmetric_about_zero(graph, factor)] for factor in scalars))
+    priors = _prior_keys(graph, scalars)
+    for part in _sole_readers(graph, roles):
         inputs, outputs = part.args[0].reshape(part.ids.shape), part.ids
-        if part.node.op is SORT and (span := _exchangeable(graph, roles, inputs)):
+        if part.node.op is ops.ABS:
+            if (rows := symmetric[inputs[:, 0]]).any():
+                mirrors.hidden.append(inputs[rows].ravel())
+                mirrors.images.append(outputs[rows].ravel())
+        elif (rows := (priors[inputs] == priors[inputs[:, :1]]).all(axis=1)).any():
+            inputs, outputs = inputs[rows], outputs[rows]
+            span = next(factor.span for factor in roles.sampled if (factor.x == inputs[0, 0]).any())
             roles.constraints.append(Constraint(inputs[:, :-1].ravel(), inputs[:, 1:].ravel(), span))
             graph.connect(outputs.ravel(), inputs.ravel())
             mirrors.ordered.append(inputs)
-        else:
-            mirrors.hidden.append(inputs.ravel())
-            mirrors.images.append(outputs.ravel())
     roles.follow_links(graph)
     return mirrors
 
 
-def _exchangeable(graph: Graph, roles: Roles, inputs: Ids) -> Span | None:
-    """The statement that gives all of each row one and the same prior, if there is one."""
-    for factor in roles.sampled:
-        if factor.x.ndim == 1 and not factor.conditional and np.isin(inputs, factor.x).all():
-            order = np.argsort(factor.x)
-            rows = order[np.searchsorted(factor.x, inputs, sorter=order)]
-            first, every = (
-                factor.take(each.ravel()) for each in (rows[:, :1].repeat(rows.shape[1], 1), rows)
-            )
-            pairs = zip(first.parents, every.parents, strict=True)
-            if all(((a == b) | (graph.value[a] == graph.value[b])).all() for a, b in pairs):
-                return factor.span
-    return None
+def _sole_readers(graph: Graph, roles: Roles) -> list[Part]:
+    """The rows of `abs` and `sort` whose inputs are continuous unknowns that nothing else reads."""
+    unknowns, continuous = roles.unknowns(graph), graph.mask(roles.unknowns(graph, discrete=False))
+    parts = [part for part in Cone(graph, roles.roots, [unknowns]).parts if part.node.op in (ops.ABS, SORT)]
+    parts = [part.restricted(~part.reads_any(~continuous)) for part in parts]
+    parts = [part for part in parts if len(part.rows)]
+    seen = Cone(graph, roles.roots, [unknowns, *(part.ids for part in parts)]).reached
+    uses = np.bincount(joined([part.args[0] for part in parts]), minlength=graph.size)
+    parts = [part.restricted(~part.reads_any(seen | (uses > 1))) for part in parts]
+    return [part for part in parts if len(part.rows)]
+
+
+def _is_symmetric_about_zero(graph: Graph, factor: Factor) -> Mask:
+    distribution, rows = factor.distribution, np.full(len(factor), factor.distribution.flat)
+    if distribution.symmetric:
+        rows |= graph.value[factor.parameters[0]] == 0
+    low, high = np.full(len(factor), -math.inf), np.full(len(factor), math.inf)
+    lowers, uppers = factor.bounds(graph)
+    for end in lowers:
+        low = np.maximum(low, end.value)
+    for end in uppers:
+        high = np.minimum(high, end.value)
+    return np.asarray(rows & (low == -high))
+
+
+def _prior_keys(graph: Graph, scalars: list[Factor]) -> np.ndarray:
+    """By cell: a checksum that is equal for unknowns with the same prior, in whichever statement."""
+    keys = np.arange(graph.size, dtype=np.uint64)
+    for factor in scalars:
+        absent = [end is None for end in (*factor.truncation, *factor.censoring)]
+        columns = [np.array([[id(factor.distribution), *absent]])]
+        for ids in factor.parents:
+            columns += [np.where(graph.known[ids], -1, ids), np.nan_to_num(graph.value[ids]).view(np.uint64)]
+        keys[factor.x] = row_keys(*columns)
+    return keys

@@ -5,9 +5,10 @@ import math
 import numpy as np
 import pytest
 from sampled import Sampled
-from scipy import stats
+from scipy import special, stats
 
 import dsl
+from dsl.backend.adaptation.start import position_from
 from dsl.backend.graph.program import Program
 
 TWO = "for (k in 1:2) { b[k] ~ dnorm(0, 1) }"
@@ -146,3 +147,121 @@ def test_a_one_way_bound_that_defines_no_distribution_is_refused():
     text = "model { a ~ dnorm(0, 1)  b ~ dnorm(0, 1) C(a, )  y ~ dnorm(a + b, 1) }"
     with pytest.raises(dsl.Error, match=r"(?s)no distribution.*T\(a, \).*constrain a < b"):
         dsl.compile(text, {"y": 1}).explain()
+
+
+Y = np.array([0.3, 1.1, -0.2, 0.9])
+OBSERVED = "for (i in 1:4) { y[i] ~ dnorm(mu, 1) }"
+
+
+@pytest.mark.parametrize(
+    ("prior", "log_height"),
+    [
+        ("dunif(-1.0E20, 1.0E20)", -math.log(2e20)),
+        ("dunif(-1.0E8, 1.0E300)", -math.log(1e300)),
+        ("dflat() I(-1.0E20, 1.0E20)", 0),
+        ("dflat() I(-1.0E20, )", 0),
+        ("dflat() I(, 1.0E20)", 0),
+        ("dunif(-10, 1.0E20)", -math.log(1e20)),
+        ("dunif(-1.0E20, 10)", -math.log(1e20)),
+        ("dnorm(3, 1.0E-12) T(-1.0E20, 1.0E20)", stats.norm.logpdf(0, 0, 1e6)),
+    ],
+)
+def test_far_bounds_lose_no_digits(prior, log_height):
+    sampled = Sampled(f"mu ~ {prior}  {OBSERVED}", {"y": Y})
+    values, weights, log_mass = sampled.on_grid(np.linspace(-8, 8, 4000))
+    assert weights @ values["mu"] == pytest.approx(Y.mean())
+    assert weights @ (values["mu"] - Y.mean()) ** 2 == pytest.approx(1 / 4)
+    likelihood = stats.norm.logpdf(Y, Y.mean()).sum() + 0.5 * math.log(2 * math.pi / 4)
+    assert log_mass == pytest.approx(likelihood + log_height)
+
+
+def test_a_wide_uniform_is_uniform_out_to_its_ends():
+    sampled = Sampled("mu ~ dunif(-1.0E10, 3.0E10)  y ~ dnorm(mu, 1.0E-40)", {"y": 0})
+    values, weights, _ = sampled.on_grid(np.linspace(-3e11, 3e11, 2000))
+    assert weights @ values["mu"] == pytest.approx(1e10)
+    assert weights @ (values["mu"] - 1e10) ** 2 == pytest.approx(16e20 / 12)
+
+
+def test_an_order_within_far_bounds():
+    sampled = Sampled(
+        "for (k in 1:2) { m[k] ~ dunif(-1.0E20, 1.0E20)  y[k] ~ dnorm(m[k], 1) }  constrain m[1] < m[2]",
+        {"y": [0, 0]},
+    )
+    values, weights, _ = sampled.on_grid(*[np.linspace(-18, 8, 200)] * 2)
+    assert weights @ values["m[2]"] == pytest.approx(1 / math.sqrt(math.pi), rel=1e-5)
+
+
+LONG_AXIS = np.sinh(np.linspace(-10, 10, 1500))
+
+
+@pytest.mark.parametrize(
+    ("body", "mass"),
+    [
+        ("p ~ dbeta(0.01, 0.01) I(0.5, )  y ~ dbin(p, 5)", stats.beta.sf(0.5, 5.01, 0.01)),
+        ("p ~ dbeta(0.01, 0.01) I(, 0.3)  y ~ dbin(1 - p, 5)", stats.beta.sf(0.7, 5.01, 0.01)),
+        ("p ~ dbeta(0.01, 0.01)  y ~ dbin(p, 5)  constrain p > 0.9", stats.beta.sf(0.9, 5.01, 0.01)),
+    ],
+)
+def test_a_bounded_haldane_prior_keeps_its_mass_at_the_end(body, mass):
+    evidence = special.betaln(5.01, 0.01) - special.betaln(0.01, 0.01) + math.log(mass)
+    assert Sampled(body, {"y": 5}, "winbugs").on_grid(LONG_AXIS)[2] == pytest.approx(evidence, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("prior", "cdf"),
+    [
+        ("dgamma(0.001, 0.001)", lambda x: stats.gamma.cdf(x, 0.001, scale=1000)),
+        ("dchisqr(0.002)", lambda x: stats.chi2.cdf(x, 0.002)),
+        ("dweib(0.002, 1)", lambda x: stats.weibull_min.cdf(x, 0.002)),
+        ("dlnorm(0, 1.0E-6)", lambda x: stats.lognorm.cdf(x, 1000)),
+    ],
+)
+def test_a_bounded_prior_keeps_its_mass_where_the_value_underflows(prior, cdf):
+    sampled = Sampled(f"t ~ {prior} I(, 10)  y ~ dnorm(t, 1.0E-20)", {"y": 0}, "winbugs")
+    expected = math.log(cdf(10)) + stats.norm.logpdf(0, 0, 1e10)
+    assert sampled.on_grid(LONG_AXIS)[2] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("order", ["p[1] < p[2]", "p[2] < p[1]"])
+@pytest.mark.parametrize("prior", ["dbeta(0.02, 0.02)", "dbeta(0.3, 0.1) T(0.2, 0.9)", "dgamma(0.03, 1)"])
+def test_an_order_of_two_equal_priors_has_half_the_mass(prior, order):
+    sampled = Sampled(f"p[1] ~ {prior}  p[2] ~ {prior}  constrain {order}")
+    axis = 10 * np.sinh(np.linspace(-4.6, 4.6, 500))
+    assert sampled.on_grid(axis, axis)[2] == pytest.approx(math.log(0.5), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "prior",
+    ["dunif(-1.0E20, 1.0E20)", "dunif(-1.0E20, 3)", "dgamma(0.01, 1) T(, 3)", "dbeta(0.1, 0.1) T(0.1, )"],
+)
+def test_starting_values_are_mapped_back_to_their_coordinates(prior):
+    sampled = Sampled(f"mu ~ {prior}  {OBSERVED}", {"y": Y})
+    values = np.full(sampled.target.graph.size, 0.25)
+    position = position_from(sampled.target, sampled.settings, values, np.zeros(1))
+    assert sampled.values(position[None])["mu"] == pytest.approx(0.25, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("prior", "is_hidden"),
+    [
+        ("dnorm(0, 1)", True),
+        ("dt(0, 1, 3) T(-2, 2)", True),
+        ("dunif(-2, 2)", True),
+        ("dnorm(0.1, 1)", False),
+        ("dnorm(m, 1)", False),
+        ("dnorm(0, 1) T(-1, 2)", False),
+        ("dunif(-1, 2)", False),
+    ],
+)
+def test_abs_hides_a_sign_only_if_the_prior_is_symmetric(prior, is_hidden):
+    sampled = Sampled(f"m ~ dnorm(0, 1)  d ~ {prior}  y ~ dnorm(abs(d), 4)", {"y": 1})
+    assert bool(sampled.target.mirrors.hidden) == is_hidden
+
+
+@pytest.mark.parametrize(
+    ("second", "copies"), [("dnorm(0, 1)", 2), ("dnorm(0.1, 1)", 1), ("dlogis(0, 1)", 1)]
+)
+def test_sort_hides_an_order_only_if_the_priors_are_the_same(second, copies):
+    body = f"u[1] ~ dnorm(0, 1)  u[2] ~ {second}  s[1:2] <- sort(u[])  y ~ dnorm(s[1], 1)"
+    mirrors = Sampled(body, {"y": 1}).target.mirrors
+    assert not mirrors.hidden and math.exp(mirrors.log_copies) == pytest.approx(copies)

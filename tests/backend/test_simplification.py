@@ -62,3 +62,121 @@ def test_masks_change_no_value(seed):
     means = np.where(on, b[:4], s[1:]) + (z ** np.abs(mask)).prod(axis=1)
     expected = stats.norm.logpdf([*b, *means]).sum() + 9 * np.log(0.5)
     assert model.log_density({"b": b, "z": z}) == pytest.approx(expected)
+
+
+PLACE = np.array([2, 3, 1])
+NEXT = (PLACE[None, :] == PLACE[:, None] + 1) * 1.0  # each item's neighbour above
+RANKS = {"above": NEXT, "below": NEXT.T, "top": PLACE == 3, "bottom": PLACE == 1, "one": [1, 1, 1]}
+RANKS |= {"place": PLACE, "ones": np.ones((3, 3)), "zero": [0, 0, 0], "y": [0.5, -1, 2]}
+LOW, HIGH = "inprod(x[], below[k, ]) - 500 * bottom[k]", "sum(x[] * above[k, ]) + 500 * top[k]"
+EACH_PAIR = "for (j in 1:3) { ones[k, j] ~ dbern(%s) }"
+ORDERS = {
+    "dinterval": f"one[k] ~ dinterval(x[k], c({LOW}, {HIGH}))",
+    "one-sided dinterval": f"one[k] ~ dinterval(x[k], {LOW})",
+    "dinterval of a difference": f"one[k] ~ dinterval(x[k] - ({LOW}), 0)",
+    "constrain": f"constrain {LOW} < x[k]",
+    "a contrast": "constrain inprod(x[], above[k, ]) - (1 - top[k]) * x[k] >= 0",
+    "ones trick": f"one[k] ~ dbern(step(x[k] - ({LOW})) * step({HIGH} - x[k]))",
+    "logic": f"one[k] ~ dbern(x[k] > {LOW} && x[k] < {HIGH})",
+    "zeros": f"zero[k] ~ dbern(x[k] < {LOW} || x[k] > {HIGH})",
+    "ifelse": f"one[k] ~ dbern(ifelse(x[k] < {LOW}, 0, 1))",
+    "all pairs, with signs": EACH_PAIR % "step((place[k] - place[j]) * (x[k] - x[j]))",
+    "a masked power": EACH_PAIR % "pow(step(x[j] - x[k]), above[k, j])",
+    "a masked failure": EACH_PAIR % "1 - above[k, j] * (1 - step(x[j] - x[k]))",
+    "bounds": f"I({LOW}, {HIGH})",
+}
+
+
+@pytest.mark.parametrize("spelling", ORDERS)
+def test_an_order_that_a_mask_picks_out_is_kept_by_a_bijection(spelling):
+    body = f"for (k in 1:3) {{ x[k] ~ dnorm(0, 1) {ORDERS[spelling]}  y[k] ~ dnorm(x[k], 1) }}"
+    sampled = Sampled(body, RANKS, "winbugs" if spelling == "bounds" else None)
+    positions = np.random.default_rng(0).normal(0, 0.5, (50, 3))
+    x = sampled.values(positions)
+    assert not sampled.without_gradient and np.isfinite(sampled.log_density(positions)).all()
+    assert ((x["x[3]"] < x["x[1]"]) & (x["x[1]"] < x["x[2]"])).all()
+    assert len(sampled.target.order.low) == 2
+
+
+@pytest.mark.parametrize(
+    ("constraint", "holds"),
+    [
+        ("one ~ dbern(step(2 * (j - k) - 2))", lambda j, k: j - k >= 1),
+        ("one ~ dbern(1 - step(k - j))", lambda j, k: k < j),
+        ("constrain 0.1 * j > 0.3", lambda j, k: 0.1 * j > 0.3),
+        ("constrain 2 - j > 0", lambda j, k: j < 2),
+        ("constrain j - k - 1 < 0", lambda j, k: j <= k),
+        ("constrain j + k < 3", lambda j, k: j + k < 3),
+        ("constrain 2 * j < k", lambda j, k: 2 * j < k),
+    ],
+)
+def test_a_restated_inequality_keeps_its_ties(constraint, holds):
+    sampled = Sampled(f"j ~ dbin(0.5, 4)  k ~ dbin(0.3, 4)  {constraint}", {"one": 1})
+    j, k = np.mgrid[:5, :5]
+    mass = (stats.binom.pmf(j, 4, 0.5) * stats.binom.pmf(k, 4, 0.3))[holds(j, k)].sum()
+    assert sampled.log_density([[]]) == pytest.approx(np.log(mass))
+
+
+def with_mean(mean):
+    body = f"""a ~ dnorm(0, 1)  for (j in 1:2) {{ b[j] ~ dnorm(0, 1) }}  s ~ dgamma(2, 2)
+    k ~ dunif(1990, 2020)  z ~ dbern(0.5)  for (i in 1:12) {{ y[i] ~ dnorm({mean}, 1) }}"""
+    return Sampled(body, {"x": np.linspace(1985, 2025, 12), "y": np.zeros(12), "on": np.arange(12) % 2})
+
+
+@pytest.mark.parametrize(
+    "mean",
+    [
+        "ifelse(a < b[1], b[1], a)",
+        "ifelse(phi(a + b[1] * on[i]) < 1.0E-5, 1.0E-5, phi(a + b[1] * on[i]))",
+        "a + b[1] * step(x[i] - k) * (x[i] - k)",
+        "on[i] * z * step(x[i] - k) * pow(k - x[i], 2)",
+        "a + b[1 + step(x[i] - k)] * (x[i] - k)",
+        "ifelse(x[i] < k, b[1] * x[i], b[1] * k + b[2] * (x[i] - k))",
+        "step(k - x[i]) * exp(a * x[i] / 2000) + step(x[i] - k) * exp(a * k / 2000)",
+        "ifelse(a < 1, 0, ifelse(a > 2, log(2), log(a)))",
+        "ifelse(a > 0 && a < s, a * (s - a), 0)",
+        "trunc(s) + pow(s - trunc(s), 2)",
+        "dnorm(on[i], a, 1 / s^2) + dgamma(s, 2, exp(a)) + dbin(1, 0.1 + 0.8 * phi(a), 3)",
+    ],
+)
+def test_sides_that_meet_keep_the_gradient(mean):
+    assert with_mean(mean).without_gradient == []
+
+
+@pytest.mark.parametrize(
+    ("mean", "sliced"),
+    [
+        ("ifelse(a < 0, 0.001, a)", ["a"]),
+        ("step(x[i] - k) * (a + b[1] * (x[i] - k))", ["k"]),
+        ("step(x[i] - k) * (x[i] - k) + 0.01 * step(x[i] - k)", ["k"]),
+        ("step(a - 3) * step(b[1] - 3) * step(b[2] - 3) * step(s - 30) * z", ["a", "b", "s"]),
+        ("step(1.0E-4 - abs(x[i] - k))", ["k"]),
+        ("round(s)", ["s"]),
+        ("dunif(on[i] + 1, 0, s)", ["s"]),
+    ],
+)
+def test_a_true_jump_is_still_sliced(mean, sliced):
+    assert with_mean(mean).without_gradient == sliced
+
+
+def test_a_kink_within_a_recurrence_has_the_right_gradient():
+    rewards = np.array([1, 0, 0, 1, 1, 0, 1, 0])
+    sampled = Sampled(
+        """up ~ dlogis(0, 1)  down ~ dlogis(0, 1)  start ~ dnorm(0, 1)  q[1] <- start
+        for (t in 1:8) { q[t + 1] <- q[t] + ilogit(ifelse(r[t] > q[t], up, down)) * (r[t] - q[t])
+        y[t] ~ dnorm(q[t + 1], 1) }""",
+        {"r": rewards, "y": rewards / 2},
+    )
+    at, steps = np.array([0.3, -0.4, 0.6]), 1e-6 * np.eye(3)
+    assert not sampled.without_gradient
+    expected = (sampled.log_density(at + steps) - sampled.log_density(at - steps)) / 2e-6
+    np.testing.assert_allclose(sampled.traced(at)[1], expected, atol=1e-6)
+
+
+def test_pieces_that_meet_only_while_their_knots_are_in_order():
+    sampled = Sampled(
+        """for (j in 1:2) { k[j] ~ dunif(0, 10) }  constrain k[1] < k[2]
+        for (i in 1:9) { y[i] ~ dnorm(ifelse(i < k[1], k[1], ifelse(i < k[2], i, k[2])), 1) }""",
+        {"y": np.arange(9)},
+    )
+    assert not sampled.without_gradient
