@@ -349,6 +349,7 @@ Y = {"y": [1.0, 0, 1, 1, 0, 1, 1, 0, 1, 1]}
         ("p ~ dbeta(1, 1); n[i] ~ dbin(0.5, 4); y[i] ~ dbin(p, n[i])", set()),
         ("r ~ dgamma(1, 1); y[i] ~ dpois(r + 1)", set()),
         ("r ~ dgamma(1, 1); s[i] ~ dgamma(2, 2); y[i] ~ dpois(r * s[i])", {"s"}),
+        ("r ~ dgamma(1, 1); s[i] ~ dgamma(2, 2); y[i] ~ dpois(r * s[i] * 3)", {"s"}),
         ("r ~ dgamma(1, 1); s[i] ~ dgamma(2, r); y[i] ~ dpois(s[i])", {"s"}),
     ],
 )

@@ -270,6 +270,10 @@ class Writer:
         scope, (priors, likelihoods) = self.scope(), self.random.choice(CONJUGATE_PAIRS)
         _, target = self.node(own := self.within(scope))
         self.add(own, f"{target} ~ {self.fill(self.random.choice(priors), own)}")
+        if self.random.random() < 0.3:  # a second unknown of the same kind multiplies it
+            other = self.fresh()
+            self.add("", f"{other} ~ {self.fill(self.random.choice(priors), '')}")
+            target = f"({other} * {target} * 0.5)"
         for template, values in self.random.sample(likelihoods, self.random.randint(1, 2)):
             self.observe(scope, template.replace("@", target), values)
 

@@ -28,7 +28,14 @@ from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import UNDEFINED, Graph, Ids, Mask, Op, joined, take_rows
 from dsl.backend.numerics.elementary import TINY
 from dsl.backend.passes.conjugate.coupling import Coupling, ties_too_much
-from dsl.backend.passes.conjugate.linear import LinearTerms, add_up, expand, linear_subset, split_scale
+from dsl.backend.passes.conjugate.linear import (
+    NO_EFFECT,
+    LinearTerms,
+    add_up,
+    expand,
+    linear_subset,
+    split_scale,
+)
 from dsl.backend.passes.conjugate.record import Integrated, is_plain, stand_in, without_first_parameter
 
 
@@ -131,18 +138,20 @@ def integrate_pairs(
     other_reads += Roles(observed=[without_first_parameter(factor) for factor in likelihoods]).roots
 
     if quantity is Quantity.RATE:
-        families = _children_of_rates(cone, priors, likelihoods, other_reads)
+        candidates = joined([prior.x for prior in priors])
+        rates = linear_subset(cone, graph.mask(candidates), lambda _: other_reads)
+        other_reads.append(candidates[~rates[candidates]])  # such as one that multiplies other rates
+        families = [_children_of_rates(cone, rates, factor) for factor in likelihoods]
     else:
         families = [_children_of_shares(graph, priors, factor) for factor in likelihoods]
     for children in families:
         if (unmatched := children.parent == UNDEFINED).any():
             other_reads.append(take_rows(children.factor.parameters[0], unmatched))
-        other_reads.append(children.multiplier)
     read_elsewhere = cone.ancestors(graph.mask(*other_reads))
 
     terms, records = [], []
-    for candidates in priors:
-        for prior in candidates.where(~candidates.rows_with(read_elsewhere, candidates.x)):
+    for whole in priors:
+        for prior in whole.where(~whole.rows_with(read_elsewhere, whole.x)):
             tally, worthwhile = _tally(graph, prior, families, coupling)
             for chosen in prior.where(worthwhile):
                 terms.append(_evidence(graph, chosen, tally[worthwhile]))
@@ -202,24 +211,18 @@ def _children_of_shares(graph: Graph, priors: list[Factor], factor: Factor) -> C
     return Children(factor, parent, np.full(len(factor), graph.literals(1)), flipped)
 
 
-def _children_of_rates(
-    cone: Cone, priors: list[Factor], likelihoods: list[Factor], other_reads: list[Ids]
-) -> list[Children]:
+def _children_of_rates(cone: Cone, rates: Mask, factor: Factor) -> Children:
     """The rows whose first parameter is one unknown rate, times anything that is free of the rates."""
     graph, one = cone.graph, cone.graph.literals(1)
-    rates = linear_subset(cone, graph.mask(*(prior.x for prior in priors)), lambda _: other_reads)
-    families = []
-    for factor in likelihoods:
-        parent, multiplier = np.full(len(factor), UNDEFINED), np.full(len(factor), one)
-        sums = LinearTerms.of(np.arange(len(factor)), factor.parameters[0], 1, one)
-        if rates.any() and (terms := expand(cone, rates, sums)):
-            alone = terms[(np.bincount(terms.row)[terms.row] == 1) & (terms.effect >= 0)]
-            parent[alone.row] = alone.effect
-            multiplier[alone.row] = add_up(
-                graph, np.arange(len(alone)), len(alone), alone.scale, alone.factor
-            ).ids
-        families.append(Children(factor, parent, multiplier, np.zeros(len(factor), bool)))
-    return families
+    parent, multiplier = np.full(len(factor), UNDEFINED), np.full(len(factor), one)
+    sums = LinearTerms.of(np.arange(len(factor)), factor.parameters[0], 1, one)
+    if rates.any() and (terms := expand(cone, rates, sums)):
+        alone = terms[(np.bincount(terms.row)[terms.row] == 1) & (terms.effect != NO_EFFECT)]
+        parent[alone.row] = alone.effect
+        multiplier[alone.row] = add_up(
+            graph, np.arange(len(alone)), len(alone), alone.scale, alone.factor
+        ).ids
+    return Children(factor, parent, multiplier, np.zeros(len(factor), bool))
 
 
 def _tally(graph: Graph, prior: Factor, families: list[Children], coupling: Coupling) -> tuple[Ids, Mask]:
