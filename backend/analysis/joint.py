@@ -5,7 +5,7 @@ These add cells to the graph, so pass a fork of a model that others share.
 
 from dsl.backend.analysis.partial_rows import has_margins, observed_margins, partly_observed
 from dsl.backend.analysis.roles import Roles
-from dsl.backend.binding.factors import BoundModel
+from dsl.backend.binding.factors import BoundModel, Factor
 from dsl.backend.binding.observable import OBSERVABLES
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.store import Graph, Ids, joined
@@ -21,18 +21,20 @@ def log_joint(model: BoundModel) -> Ids:
     return _sum(graph, [*terms, *(ids for ids, _ in model.potentials)])
 
 
-def deviance(model: BoundModel, roles: Roles) -> Ids:
-    """Minus twice the data's log density. A censored observation counts in WinBUGS, and not in JAGS.
-
-    A row with missing elements counts with the margin of the others, or as a whole where none is known.
-    """
-    graph = model.graph
+def deviance_factors(graph: Graph, roles: Roles) -> list[Factor]:
+    """A row with missing elements counts with the margin of the others, or as a whole where none is known."""
     factors = [
         factor for factor in roles.observed if factor.statement.distribution.function not in OBSERVABLES
     ]
     for rows in partly_observed(graph, roles.sampled):
         factors += observed_margins(graph, rows) if has_margins(rows) else [rows]
-    terms = [factor.log_density(graph).ids for factor in factors]
+    return factors
+
+
+def deviance(model: BoundModel, roles: Roles) -> Ids:
+    """Minus twice the data's log density. A censored observation counts in WinBUGS, and not in JAGS."""
+    graph = model.graph
+    terms = [factor.log_density(graph).ids for factor in deviance_factors(graph, roles)]
     for factor in roles.censored if model.dialect != "jags" else ():
         if any(bounds.kind != "T" for bounds in factor.statement.bounds):
             terms.append(factor.log_mass(graph, factor.censoring).broadcast_to((len(factor),)).ids)

@@ -190,7 +190,7 @@ def dic(fit: Any, data: Any = None, *, penalty: str | None = None, seed: int | N
     half the deviance's "variance". The second is the default only where the first is not defined.
     """
     fit = as_fit(fit, data, seed)
-    deviances, at_means = -2 * _likelihood(fit).totals, _deviance_at_means(fit)
+    deviances, at_means = -2 * _likelihood(fit).totals, float(_deviances_at_means(fit).sum())
     mean, default = float(deviances.mean()), "plug-in" if math.isfinite(at_means) else "variance"
     penalty = choice("penalty", penalty or default, ("plug-in", "variance"))
     if penalty == "plug-in" and default != penalty:
@@ -205,8 +205,19 @@ def dic(fit: Any, data: Any = None, *, penalty: str | None = None, seed: int | N
     return Dic(mean + p, error, p, mean, penalty)
 
 
-def _deviance_at_means(fit: Fit) -> float:
-    """NaN if the likelihood has a discrete parent, whose mean is no value of it."""
+def deviances_by_variable(fit: Fit) -> dict[str, tuple[float, float]]:
+    """Each observed variable's mean deviance, and its deviance at the posterior means if there is one."""
+    likelihood = _likelihood(fit)
+    means = (
+        -2 * np.sum([batch.sum(axis=0) for batch in likelihood.batches()], axis=0) / likelihood.draws.count
+    )
+    at_means = _deviances_at_means(fit)
+    rows = {name: likelihood.observations.variables == name for name in likelihood.names}
+    return {name: (float(means[own].sum()), float(at_means[own].sum())) for name, own in rows.items()}
+
+
+def _deviances_at_means(fit: Fit) -> Floats:
+    """For each observation. NaN if the likelihood has a discrete parent, whose mean is no value of it."""
     observations = _likelihood(fit).observations
     graph, unknowns, cells = (
         observations.model.graph,
@@ -215,6 +226,6 @@ def _deviance_at_means(fit: Fit) -> float:
     )
     parents = unknowns[Cone(graph, [cells], [unknowns]).reached[unknowns]]
     if np.isin(parents, fit.model.roles.unknowns(graph, discrete=True)).any():
-        return math.nan
+        return np.full(len(observations), np.nan)
     means = fit.cell_draws[parents].mean(axis=(0, 1))
-    return -2 * float(Program(graph, [cells], [parents]).evaluate(1, [means[None]])[0].sum())
+    return -2 * Program(graph, [cells], [parents]).evaluate(1, [means[None]])[0][0]

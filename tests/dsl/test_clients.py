@@ -190,6 +190,28 @@ def test_r2openbugs(run, tmp_path):
     assert list(map(float, total[1:])) == pytest.approx(exact, abs=0.4)
 
 
+def test_dic_has_a_row_for_each_observed_variable(run):
+    """The posterior has precision 4 and mean 1, so an observation's pD is a quarter of its precision."""
+    Path("two.txt").write_text("model { mu ~ dnorm(0, 1)  a ~ dnorm(mu, 1)  b ~ dnorm(mu, 2) }")
+    Path("d.txt").write_text("list(a = 2, b = 1)")
+    script = "modelCheck(two)\nmodelData(d)\nmodelCompile()\nmodelSetRN(1)\ndicSet()\n"
+    script += "modelUpdate(9000)\ndicStats()"
+    _, *rows = table_under("Deviance information", run(openbugs, script).out)
+    assert [row[0] for row in rows] == ["a", "b", "total"]
+    assert [float(row[4]) for row in rows] == pytest.approx([0.25, 0.5, 0.75], abs=0.05)
+    assert float(rows[0][2]) == pytest.approx(np.log(2 * np.pi) + 1, abs=0.05)
+
+
+def test_the_penalties_of_a_row_with_a_gap(run):
+    """Only y[1] counts, and its mean is 0 or 1 with equal probability: the divergence is then 1 / 2."""
+    Path("m.txt").write_text("model { z ~ dbern(0.5)  m[1] <- z  m[2] <- 9 * z  y ~ dmnorm(m, P) }")
+    Path("d.txt").write_text("y <- c(0.5, NA)\nP <- structure(c(1, 0, 0, 1), .Dim = c(2, 2))")
+    start = JAGS_COIN.replace("coin.txt", "m.txt").replace("y.txt", "d.txt")
+    run(jags, start + "monitor deviance, type(mean)\nmonitor pD, type(mean)\nupdate 8000\ncoda *")
+    deviance, pd = (float(line.split()[1]) for line in Path("CODAtable0.txt").read_text().splitlines())
+    assert (deviance, pd) == pytest.approx((np.log(2 * np.pi) + 0.25, 0.25), abs=0.03)
+
+
 def test_r2winbugs(run):
     script = """display ('log')\ncheck ('coin.txt')\ndata ('y.txt')\nset.seed(3)\ncompile (2)\ngen.inits()
         thin.updater (2)\nupdate (50)\nset (z)\nset (k)\ndic.set()\nupdate (1500)\ncoda (*, 'coda')\nstats (*)

@@ -148,7 +148,7 @@ class BugsSession(Session):
 
     def dic(self, command: Command) -> None:
         """A model without a DIC still has its draws, so that does not stop the script."""
-        from dsl.evaluation.criteria import dic
+        from dsl.evaluation.criteria import deviances_by_variable, dic
 
         fit = self.sampled(command).fit
         try:
@@ -156,23 +156,23 @@ class BugsSession(Session):
         except Error as fault:
             self.console.warn(f"There is no DIC: {fault.message}")
             return
+        # Rows of the mean deviance and pD.
+        rows = {
+            name: (mean, mean - at_means) for name, (mean, at_means) in deviances_by_variable(fit).items()
+        }
         if total.penalty == "variance":
             self.console.warn("The deviance has no value at the posterior means, so pD is half its variance.")
-        figures = {
-            "Dbar": total.mean_deviance,
-            "Dhat": total.mean_deviance - total.p,
-            "pD": total.p,
-            "DIC": total.value,
-        }
+            rows = {"+".join(rows): (total.mean_deviance, total.p)}
         if command.name in WINBUGS:
-            title, headings = (
-                "DIC\nDbar is the mean deviance, and Dhat is Dbar less pD",
-                ["Dbar", "Dhat", "pD", "DIC"],
-            )
+            title = "DIC\nDbar is the mean deviance, and Dhat is Dbar less pD"
+            headings = ["Dbar", "Dhat", "pD", "DIC"]
         else:
             title, headings = "Deviance information", ["Dbar", "Dhat", "DIC", "pD"]
-        names = ["+".join(fit.nodes.observed), "total"]
-        self.say_table(title, [["", *headings], *([name, *map(figures.get, headings)] for name in names)])
+        table: list[Sequence[object]] = [["", *headings]]
+        for name, (mean, penalty) in [*rows.items(), ("total", (total.mean_deviance, total.p))]:
+            figures = {"Dbar": mean, "Dhat": mean - penalty, "pD": penalty, "DIC": mean + penalty}
+            table.append([name, *(figures[heading] for heading in headings)])
+        self.say_table(title, table)
 
     def say_table(self, title: str, rows: Sequence[Sequence[object]]) -> None:
         """Clients take the empty line after it for the table's end."""

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dsl.backend.analysis.joint import deviance_factors
 from dsl.backend.binding.factors import Factor, Interval
-from dsl.backend.binding.observable import OBSERVABLES
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.program import Program
-from dsl.backend.graph.store import Floats
+from dsl.backend.graph.store import Floats, Graph, Ids
 from dsl.fit import Fit
 from dsl.grammar.errors import Error
 
@@ -29,7 +29,8 @@ class Penalties:
 
 def penalties(fit: Fit) -> Penalties:
     bound = fit.model.bound
-    factors = [factor for factor in fit.model.roles.observed if factor.distribution.name not in OBSERVABLES]
+    graph = bound.graph.fork()
+    factors = deviance_factors(graph, fit.model.roles)
     if not factors:
         raise Error("the deviance and its penalties need an observed node")
     rng = np.random.default_rng(fit.seed)
@@ -37,7 +38,7 @@ def penalties(fit: Fit) -> Penalties:
     partner = np.roll(np.arange(fit.shape[0] * fit.shape[1]), fit.shape[1])
     deviance, pd, popt, trace = [], [], [], np.zeros(len(partner))
     for factor in factors:
-        log_likelihood, divergence = _divergences(fit, factor, partner, rng)
+        log_likelihood, divergence = _divergences(fit, graph, factor, partner, rng)
         log_weights = -log_likelihood - log_likelihood[partner]
         weights = np.exp(log_weights - log_weights.max(axis=0))
         deviance.append(-2 * log_likelihood.mean(axis=0))
@@ -50,7 +51,7 @@ def penalties(fit: Fit) -> Penalties:
 
 
 def _divergences(
-    fit: Fit, factor: Factor, partner: np.ndarray, rng: np.random.Generator
+    fit: Fit, graph: Graph, factor: Factor, partner: Ids, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """As (draw, row): the data's log likelihood, and half the divergence both ways from the partner draw."""
     if factor.distribution.draw is None:
@@ -58,7 +59,7 @@ def _divergences(
             f"pD needs new values from {factor.distribution.name}, which has none to give", factor.span
         )
     bound, count = fit.model.bound, len(partner)
-    graph, factor = bound.graph.fork(), replace(factor, censoring=Interval())
+    factor = replace(factor, censoring=Interval())
     new_values = graph.add_node(*factor.draw_arguments(graph), len(factor), factor.x.shape[1:]).ids
     of_data, of_new = (replace(factor, x=x).log_density(graph).resolved for x in (factor.x, new_values))
     parents = bound.unknowns[Cone(graph, [of_data], [bound.unknowns]).reached[bound.unknowns]]
