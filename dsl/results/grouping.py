@@ -44,7 +44,7 @@ def column_for(grouping: Any, node: Selection, nodes: Nodes) -> Column:
     if not isinstance(grouping, str):
         return _aligned(_given_column(grouping), None, node)
     for axis, plate in enumerate(node.plates):
-        if plate.name == grouping:
+        if grouping in (plate.name, plate.dimension):
             return Column(grouping, _positions(node)[axis] + 1.0, plate.labels, axis)
     try:
         found = nodes.find(grouping)

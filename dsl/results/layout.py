@@ -24,7 +24,7 @@ def labelled(values: np.ndarray, plates: Sequence[Plate]) -> xr.DataArray:
     """Axes before the plates' are chain and draw. They count from 0, as in ArviZ, and subscripts from 1."""
     leading = SAMPLES[: values.ndim - len(plates)]
     coords = {name: np.arange(length) for name, length in zip(leading, values.shape, strict=False)}
-    coords |= {plate.name: _coordinates(plate) for plate in plates}
+    coords |= {plate.dimension: _coordinates(plate) for plate in plates}
     return xr.DataArray(values, coords, list(coords))
 
 
@@ -143,7 +143,7 @@ def _log_likelihood(result: Result) -> xr.Dataset:
         plates = [result.nodes.find(name).plates[axis] for axis in axes]
         subscripts = observations.subscripts[columns][:, axes]
         if math.prod(plate.length for plate in plates) == len(columns):  # they are in the order of subscripts
-            coordinates = {plate.name: _coordinates(plate) for plate in plates}
+            coordinates = {plate.dimension: _coordinates(plate) for plate in plates}
         else:
             coordinates = _without_gaps(name, plates, subscripts, is_alone)
         shape = (*held_out.rows.shape, *map(len, coordinates.values()))
@@ -156,5 +156,5 @@ def _log_likelihood(result: Result) -> xr.Dataset:
 def _without_gaps(name: str, plates: list[Plate], subscripts: Ids, is_alone: bool) -> dict[str, np.ndarray]:
     """ArviZ takes no NaN for a log likelihood, so one axis runs over just the observed elements."""
     if len(plates) == 1 and is_alone:  # xarray would pad it to match another variable on that plate
-        return {plates[0].name: _coordinates(plates[0])[subscripts[:, 0]]}
+        return {plates[0].dimension: _coordinates(plates[0])[subscripts[:, 0]]}
     return {f"{name}_observation": np.array([element_name(name, index) for index in subscripts])}

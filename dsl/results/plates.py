@@ -36,6 +36,11 @@ class Plate:
     length: int
     labels: Labels = ()
 
+    @property
+    def dimension(self) -> str:
+        """Its name in xarray. ArviZ's plots fail on a dimension of one letter, such as `i`."""
+        return f"{self.name}_dim" if len(self.name) == 1 else self.name
+
     def title(self, position: int) -> str:
         """The label of a position counted from 0, or else its subscript."""
         return self.labels[position] if position < len(self.labels) else str(position + 1)
@@ -96,7 +101,7 @@ def _split(
 def _unused(name: str, taken: set[str]) -> str:
     candidates = (name if number == 1 else f"{name}_{number}" for number in count(1))
     chosen = next(candidate for candidate in candidates if candidate not in taken)
-    taken.add(chosen)
+    taken |= {chosen, Plate(chosen, 0).dimension}
     return chosen
 
 

@@ -164,25 +164,28 @@ def test_variables_share_the_dimensions_of_their_plates(fit):
     assert (posterior["v"] - posterior["mu"]).dims == ("chain", "draw", "who", "cond")
     assert np.array_equal(posterior["v"].sel(who="b 2", cond="hard"), fit["v[2,2]"])
     assert "y" not in posterior and np.array_equal(posterior["y_missing"][..., 0], fit["y[1]"])
-    assert tree["constant_data"]["who"].dims == tree["observed_data"]["y"].dims == ("i",)
+    assert tree["constant_data"]["who"].dims == tree["observed_data"]["y"].dims == ("i_dim",)
 
 
 @pytest.mark.parametrize(
     ("body", "dimensions"),
     [
-        ("for (i in 1:N) { for (j in 1:N) { a[i, j] ~ dexp(1) } }", {"a": ("i", "i_2")}),
-        ("for (i in 1:N) { a[i] ~ dexp(1) }  for (j in 1:N) { b[j] ~ dexp(1) }", {"a": ("i",), "b": ("i",)}),
+        ("for (i in 1:N) { for (j in 1:N) { a[i, j] ~ dexp(1) } }", {"a": ("i_dim", "i_2")}),
+        (
+            "for (i in 1:N) { a[i] ~ dexp(1) }  for (j in 1:N) { b[j] ~ dexp(1) }",
+            {"a": ("i_dim",), "b": ("i_dim",)},
+        ),
         (
             "for (i in 1:2) { a[i] ~ dexp(1) }  for (i in 1:2) { b[i] ~ dexp(1) }",
-            {"a": ("i",), "b": ("i_2",)},
+            {"a": ("i_dim",), "b": ("i_2",)},
         ),
         (
             "a[1] ~ dexp(1)  for (t in 1:N) { a[t + 1] ~ dexp(a[t])  b[t] <- a[t] }",
-            {"a": ("t",), "b": ("t_2",)},
+            {"a": ("t_dim",), "b": ("t_2",)},
         ),
         (
             "for (k in 1:2) { a[k] ~ dexp(1)  b[k] ~ dexp(1) }  c <- a[g[1]] + b[1]",
-            {"a": ("g",), "b": ("k",)},
+            {"a": ("g_dim",), "b": ("k_dim",)},
         ),
         ("for (draw in 1:2) { a[draw] ~ dexp(1) }  draw_2 ~ dexp(1)", {"a": ("draw_2",), "draw_2_": ()}),
     ],
@@ -196,7 +199,7 @@ def test_log_likelihood_and_replicates_are_there_unless_declined(fit):
     tree, means = fit.to_datatree(), fit["v"][..., WHO, COND]
     logs = tree["log_likelihood"]["y"]
     np.testing.assert_allclose(logs, stats.norm.logpdf(TABLE["y"], means)[..., 1:])
-    assert logs["i"].to_numpy().tolist() == list(range(2, 61))
+    assert logs["i_dim"].to_numpy().tolist() == list(range(2, 61))
     errors = (tree["posterior_predictive"]["y"] - means)[..., 1:]
     assert stats.kstest(errors.to_numpy().ravel(), "norm").pvalue > 0.001
     declined = fit.to_datatree(log_likelihood=False, posterior_predictive=False)
@@ -211,7 +214,7 @@ def test_log_likelihoods_of_vectors_and_of_arrays_with_gaps():
     logs, means = fit.to_datatree()["log_likelihood"], fit["m"][:, :, None]
     np.testing.assert_allclose(logs["x"], stats.norm.logpdf(x, means).sum(axis=-1))
     np.testing.assert_allclose(logs["y"], stats.norm.logpdf(y, means)[:, :, ~np.isnan(y)])
-    assert logs["x"].dims[2:] == ("i",) and logs["y"]["y_observation"][2] == "y[2,2]"
+    assert logs["x"].dims[2:] == ("i_dim",) and logs["y"]["y_observation"][2] == "y[2,2]"
 
 
 @pytest.fixture(scope="module")
