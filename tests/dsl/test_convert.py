@@ -161,6 +161,8 @@ def test_censoring_and_matrices_for_jags(convert):
     [
         ("model { a ~ dnorm(0, 1) b <- cut(a) }", "cut the feedback"),
         ("model { a ~ dgev(0, 1, 0.1) }", "express the distribution dgev"),
+        ("model { a ~ dhalfcauchy(1) }", "express the distribution dhalfcauchy"),
+        ("model { a ~ dexp(1) b <- punif(a, 0, 2) }", "express the function punif"),
         ("model { a ~ dexp(1) y ~ dpois(a) } list(y = 1.5)", "fractional counts"),
         ("model { a ~ dnorm(m[1], 1) b ~ dnorm(m[2], 1) m[1] <- b / 2 m[2] <- a / 2 }", "part of a cycle"),
     ],

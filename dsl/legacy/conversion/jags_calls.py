@@ -1,13 +1,33 @@
-"""JAGS's spelling of the distributions and functions that only WinBUGS has."""
+"""JAGS's spelling of the distributions and functions that it lacks, where it has one."""
 
+import re
 from dataclasses import replace
 
+from dsl.backend.distributions import catalogue as distributions
+from dsl.backend.functions import catalogue as functions
 from dsl.grammar import ir
-from dsl.grammar.dialect import WINBUGS_DISTRIBUTIONS, WINBUGS_FUNCTIONS
 from dsl.grammar.errors import Error, Span
 from dsl.legacy.conversion.editing import Maker
 
 FLAT_LIMIT = 1e12
+
+# What JAGS 4.3 has, with its own modules and the Wiener one. Any other name is refused, unless the user has
+# registered it, and so may have a module for it too.
+_SCALAR = (
+    r"beta|betabin|bin|n?chisqr|d?exp|f|(gen\.|scaled\.)?gamma|hyper|l?norm|logis|negbin|n?t|par|pois|weib"
+)
+_OTHER = (
+    r"bern|cat|dirch|mnorm(\.vcov)?|mt|multi|normmix|ordered\.(logit|probit)|sample|scaled\.wishart"
+    r"|unif|wish"
+)
+_ALIASES = r"betabinom|n?binom|n?chisq|dirich|ggamma|weibull"
+DISTRIBUTIONS = re.compile(rf"d({_SCALAR}|{_OTHER}|{_ALIASES}|wieners?|interval|round|sum)|sum")
+FUNCTIONS = re.compile(
+    rf"\W+|neg|[dpq]({_SCALAR})|logdensity\.({_SCALAR}|{_OTHER})|d(log)?wiener|dinterval|dround|dsum"
+    r"|(a|arc)?(sin|cos|tan)h?|i?(cloglog|logit)|abs|c|dim|equals|exp|ifelse|inprod|interp\.lin|inverse|length"
+    r"|log(det|fact|gam)?|max|mean|mexp|min|order|phi|pow|probit|prod|rank|rep|round|sd|sort|sqrt|step|sum|t"
+    r"|trunc"
+)
 
 
 def cannot_say(what: str, span: Span) -> Error:
@@ -27,10 +47,12 @@ def jags_distribution(call: ir.Call, dialect: ir.Dialect | None, reasons: list[s
             translated = make.call("dgen.gamma", *arguments)
         case "dgeom0", (probability,):
             translated = make.call("dnegbin", probability, 1)
-        case name, arguments if WINBUGS_DISTRIBUTIONS.fullmatch(name) or (name, len(arguments)) == ("df", 4):
-            raise cannot_say(f"express the distribution {name}", call.span)
-        case _:
+        case "df", (_, _, _, _):
+            raise cannot_say("express the distribution df with a location and a scale", call.span)
+        case name, _ if DISTRIBUTIONS.fullmatch(name) or name in distributions.REGISTERED:
             return call
+        case name, _:
+            raise cannot_say(f"express the distribution {name}", call.span)
     reasons.append(f"JAGS's form of {call.function}")
     return translated
 
@@ -56,16 +78,16 @@ def jags_expression(
         case "gammap", (shape, x):
             translated = make.call("pgamma", x, shape, 1)
         case "interp.lin", (x, xs, ys) if dialect == "winbugs":  # which extends the first segment downwards
-            x1, x2, y1, y2 = (_element(each, make.lift(place), make) for each in (xs, ys) for place in (1, 2))
+            x1, x2, y1, y2 = (_element(grid, make.lift(place), make) for grid in (xs, ys) for place in (1, 2))
             slope = make.chain(make.chain(y2, "-", y1), "/", make.chain(x2, "-", x1))
             below = make.call("min", make.chain(x, "-", x1), 0)
             translated = make.chain(expression, "+", make.chain(below, "*", slope))
         case "cut", _:
             raise cannot_say("cut the feedback to a node", expression.span)
-        case name, _ if WINBUGS_FUNCTIONS.fullmatch(name):
-            raise cannot_say(f"express the function {name}", expression.span)
-        case _:
+        case name, _ if FUNCTIONS.fullmatch(name) or name in functions.REGISTERED:
             return expression
+        case name, _:
+            raise cannot_say(f"express the function {name}", expression.span)
     reasons.append(f"JAGS's form of {expression.function}")
     return translated
 
