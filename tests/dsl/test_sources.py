@@ -159,7 +159,7 @@ def test_a_script_whose_data_are_gone(write):
 
 R_FILES = {
     "R2WinBUGS": f"""model <- function() {MODEL[5:].replace("0.01)", "0.01)  # it's vague")}
-        y <- c(1, 3); N <- 2
+        y <- c(1, 3); N <- length(y); half <- y[1] / 2
         data <- list("y", "N")
         inits <- function() list(mu = 4)
         fit <- bugs(data, inits, c("mu"), model, n.chains = 2, n.iter = 1500, n.burn = 500, n.thin = 5)""",
@@ -192,7 +192,7 @@ def test_r_files(write, kind):
 
 
 def test_r_matrices_are_filled_by_columns(write):
-    code = 'Y <- matrix(1:6, 2)\nbugs(list(Y = Y, N = 3), model.file = "m.txt")'
+    code = 'Y <- matrix(1:6, 2)\nZ <- Y\nbugs(list(Y = Z, N = ncol(Y)), model.file = "m.txt")'
     project = gather(write({"fit.R": code, "m.txt": MODEL})[0])
     assert plain(project.data) == [{"Y": [[1, 3, 5], [2, 4, 6]], "N": 3}]
 
@@ -203,6 +203,11 @@ def test_r_matrices_are_filled_by_columns(write):
         "y <- log(y)",
         "y <- y * 2",
         "y %<>% log",
+        "length(y) <- 1",
+        "1 -> length(y)",
+        "z <- c(1, y[1] <- 0)",
+        "if ((y = 1) > 0) z <- 1",
+        "rm('y')",
         "y <- c(7, 8) %>% log",
         "y <- c(7, 8) |>\n log()",
         "y <- c(a, 1)",

@@ -11,7 +11,7 @@ from dsl.grammar.data import DataFile
 from dsl.grammar.errors import Error, Source, Span
 from dsl.grammar.ir import Dialect
 from dsl.legacy.sources.project import Findings, Note, Reference, Settings, without_reruns
-from dsl.legacy.sources.r_file import Arguments, Entries, RFile, as_literal, bind
+from dsl.legacy.sources.r_file import Arguments, Entries, RFile, bind
 from dsl.legacy.sources.tokens import Call, Code, as_call, span_of, walk
 
 
@@ -71,11 +71,7 @@ class _Run:
     def __init__(self, script: RFile, call: Call, end: int) -> None:
         runner = RUNNERS[call.function]
         unnamed = [value for tag, value in call.arguments if not tag]
-        if (
-            call.function == "bugs"
-            and unnamed[3:]
-            and as_literal(script.variables.resolved(unnamed[3])) is not None
-        ):
+        if call.function == "bugs" and unnamed[3:] and script.numbers(unnamed[3]) is not None:
             runner = R2OPENBUGS  # the fourth argument of its `bugs` is a number
         self.script, self.call, self.given = script, call, bind(call, runner.parameters)
         self.settings = Settings()
@@ -138,7 +134,9 @@ class _Run:
                 self.found.references.append(Reference("data", path, span_of(code)))
             elif names:  # they are looked up when the model runs, not when they were listed
                 position = self.call.span.start
-                entries |= {name: as_literal(self.script.variables.at(name, position)) for name in names}
+                entries |= {
+                    name: self.script.numbers(self.script.variables.at(name, position)) for name in names
+                }
             elif (listed := self.script.entries(code)) is not None:
                 entries |= listed
             elif span_of(code).text not in ("NULL", "NA"):
@@ -188,7 +186,7 @@ class _Run:
     def count(self, given: Arguments, *names: str) -> int | None:
         if not (code := _first(given, *names)):
             return None
-        value = as_literal(self.script.variables.resolved(code))
+        value = self.script.numbers(code)
         if value is not None and value.size == 1 and 0 <= value.item() < 1e12:
             return int(value.item())
         self.found.notes.append(Note(f"R computes {names[0]}, so it is not carried over", span_of(code)))

@@ -20,6 +20,9 @@ Entries = dict[str, np.ndarray | None]  # None for a value that R computes
 # Functions that write text to a file, with the parameters for the text and for the file.
 WRITERS = {"cat": "... file", "writeLines": "text con", "write": "x file", "write.model": "model con"}
 READERS = {*WRITERS, "sink", "textConnection", "setwd", "list", "print", "str", "file.path", "here", "paste0"}
+READERS |= {"length", "nrow", "ncol", "dim", "c", "rep", "seq", "matrix", "array", "cbind", "rbind"}
+READERS |= {"sum", "mean", "sd", "min", "max", "log", "sqrt", "round", "runif", "rnorm", "rbinom"}
+AXES = {"nrow": 0, "ncol": 1}
 PROJECT_MARKERS = (".here", "*.Rproj", "DESCRIPTION", ".git")  # by which `here` knows a project's top folder
 
 
@@ -55,7 +58,7 @@ def _as_model(code: Code) -> Source | None:
     return None
 
 
-def as_literal(code: Code) -> np.ndarray | None:
+def _as_literal(code: Code) -> np.ndarray | None:
     """Numbers that the data reader can read. T is more often a variable than TRUE, so it is not trusted."""
     words = " ".join('"' if token.kind == "string" else token.text for token in walk(code))
     if not code or {'"', "T", "F"} & set(re.sub("byrow = [TF]", "", words).split()):
@@ -174,6 +177,17 @@ class RFile:
         folders = [self.path(bind(call, "dir").get("dir", ())) or UNKNOWN_FOLDER for call in moves]
         return str(PureWindowsPath(*folders, path))
 
+    def numbers(self, code: Code) -> np.ndarray | None:
+        """A literal that is plainly final, or its `length`, `nrow` or `ncol`."""
+        code = self.variables.resolved(code)
+        call = as_call(code)
+        if not call or call.function not in ("length", *AXES) or len(call.arguments) != 1:
+            return _as_literal(code)
+        array = _as_literal(self.variables.resolved(call.arguments[0][1]))
+        if array is None or (call.function in AXES and array.ndim < 2):
+            return None
+        return np.array(array.shape[AXES[call.function]] if call.function in AXES else array.size, float)
+
     def strings(self, code: Code) -> list[str]:
         """Those in `"a"`, `c("a", "b")` or `list("a", "b")`."""
         code = self.variables.resolved(code)
@@ -187,4 +201,4 @@ class RFile:
         call = as_call(self.variables.resolved(code))
         if not call or call.function != "list" or not all(tag for tag, _ in call.arguments):
             return None
-        return {str(tag): as_literal(self.variables.resolved(value)) for tag, value in call.arguments}
+        return {str(tag): self.numbers(value) for tag, value in call.arguments}

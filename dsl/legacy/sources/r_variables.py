@@ -1,9 +1,9 @@
 """Which variables in an R file plainly still hold what was written for them.
 
-We do not follow what R would compute. A variable is *plainly final* at some place if the last thing that
-mentions it above that place is its own assignment, `y <- c(1, 3)`. Any other mention may be a change, as
-`y %<>% log`, `y[2] <- NA` and `is.na(y) <- 1` are. The one exception is being handed whole to a function
-that is known to change nothing, as in `list(y = y)`.
+We do not follow what R would compute. A variable is *plainly final* at some place if the last thing above
+that place that may change it is its own assignment, `y <- c(1, 3)`. A mention may be a change if it stands
+near any sign that assigns, as in `y %<>% log`, `y[2] <- NA` and `is.na(y) <- 1`, or if it is handed to a
+function that we do not know. So `list(y = y)` and `half <- y / 2` leave it final.
 """
 
 import re
@@ -18,9 +18,10 @@ R_TOKEN = re.compile(
     r"#[^\n]*+|[^\S\n]++"
     r"""|(?P<string>"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
     rf"|(?P<name>(?:{NAME}::)?{NAME}|`[^`\n]*+`)|(?P<number>[0-9.][\w.]*+)"
-    r"|(?P<sign><<-|->>|<-|->|[<>=!]=|%[^%\n]*+%|.)",
+    r"|(?P<sign><<-|->>|<-|->|[<>=!:]=|\|>|%[^%\n]*+%|.)",
     re.DOTALL,
 )
+ASSIGNING = re.compile(r"<<?-|->>?|:?=|\|>|%.*%")  # with every pipe, since some of them assign
 CHANGE_ANYTHING = {"source", "sys.source", "load", "assign", "attach", "list2env", "data", "eval", "with"}
 # Code after one of these may run later, or more than once.
 DEFERRING = {"function", "\\", "for", "while", "repeat"}
@@ -94,9 +95,10 @@ class Variables:
             else:
                 self._read(statement)
 
-    def _read(self, code: Code) -> None:
+    def _read(self, code: Code, may_change: bool = False) -> None:
         if self._is_model(code):
             return
+        may_change |= any(ASSIGNING.fullmatch(token.text) for token in code)
         if any(token.text in ("<<-", "->>") for token in code):
             self._shared |= {_name(token) for token in walk(code)}
         for place, token in enumerate(code):
@@ -108,11 +110,12 @@ class Variables:
                 if call.function in CHANGE_ANYTHING:
                     self._upheavals.append(token.span.start)
                 for _, argument in call.arguments:
-                    if len(argument) > 1 or argument[0].inside or call.function not in self._readers:
-                        self._read(argument)
+                    is_handed_over = len(argument) == 1 and call.function not in self._readers
+                    self._read(argument, may_change or is_handed_over)
             elif token.kind == "group":
-                self._read(token.inside)
-            elif token.kind == "name" or (token.kind == "string" and len(code) > 1):  # as in `x -> "y"`
+                is_header = place > 0 and code[place - 1].text in DEFERRING  # it names variables of its own
+                self._read(token.inside, may_change or is_header)
+            elif may_change and token.kind in ("name", "string"):  # a string, as in `x -> "y"`
                 self._mentions[_name(token)].append(_Mention(token.span.start))
 
 
