@@ -83,7 +83,7 @@ IDIOMS = {
     "rounding": Idiom(
         "m ~ dnorm(0, 1)  for (i in 1:2) { t[i] ~ dnorm(m, 1)  y[i] ~ dround(t[i], 1) }",
         {"y": [0.3, -1.2]},
-        {CENSORED: "the missing elements of t"},
+        {CENSORED: "t"},
         "m ~ dnorm(0, 1)  for (i in 1:2) { t[i] ~ dnorm(m, 1) C(y[i] - 0.05, y[i] + 0.05) }",
     ),
     "a real sum": Idiom(
