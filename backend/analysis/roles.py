@@ -65,9 +65,10 @@ def assign_roles(model: BoundModel) -> Roles:
     roles = Roles(constraints=[*model.constraints, *model.implied], potentials=list(model.potentials))
     roles.observed = [each for each in model.factors if each.observed]
     seeds, unknown = roles.roots, [each for each in model.factors if not each.observed]
+    predictions = [factor for factor in unknown if _is_bounded_prediction(model, roles, factor)]
     for factor in unknown:
         seeds.append(factor.x[factor.conditional | factor.rows_with(known, factor.x)])
-        for informative in _informative_rows(graph, factor):
+        for informative in _informative_rows(graph, factor) if factor not in predictions else ():
             seeds += informative.parents if _has_mass(factor) else [informative.x]
         if not factor.drawable and not _is_improper(factor):
             seeds.append(factor.x)
@@ -80,8 +81,29 @@ def assign_roles(model: BoundModel) -> Roles:
                 message = f"{model.element(childless, 0)} has an improper prior, and no data inform it"
                 raise Error(message, childless.span, "Give it a proper prior, or remove it.")
             roles.forward.append(childless)
-            roles.censored += _informative_rows(graph, childless)
+            if factor not in predictions:
+                roles.censored += _informative_rows(graph, childless)
     return roles
+
+
+def _is_bounded_prediction(model: BoundModel, roles: Roles, factor: Factor) -> bool:
+    """Whether it has a one-way bound that its parameters are linked to, and the data do not name it.
+
+    What it said about its parameters would then reach the bound, which is to learn nothing from it. So where
+    it has no children, it says nothing at all.
+    """
+    graph = model.graph
+    cuts = [end[Cells(graph, end).made_by(ops.CUT)] for end in factor.censoring.ends]
+    if not any(map(len, cuts)) or factor.statement.target.name in model.data.values:
+        return False
+    cone, unknown = Cone(graph, [*roles.roots, *factor.parents]), ~graph.known[: graph.size]
+    linked = cone.ancestors(graph.mask(*factor.parameters)) & unknown
+    while True:
+        below = cone.descendants(linked)
+        grown = cone.ancestors(below | graph.mask(*roles.having(below, True).roots)) & unknown
+        if (grown == linked).all():
+            return any(linked[cells].any() for cells in cuts)
+        linked = grown
 
 
 def _informative_rows(graph: Graph, factor: Factor) -> list[Factor]:

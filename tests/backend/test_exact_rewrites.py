@@ -133,6 +133,13 @@ def test_a_one_way_bound_on_a_prediction_leaves_its_bound_alone():
     assert all((start := sampled.model.initial_values(seed))["b"] > start["a"] for seed in range(5))
 
 
+def test_a_bounded_prediction_tells_nothing_about_parameters_that_its_bound_is_linked_to():
+    body = "a ~ dnorm(0, 1)  m ~ dnorm(0, 1)  b ~ dnorm(m, 1) I(a, )  y ~ dnorm(%s, 1)"
+    linked, apart = (Sampled(body % mean, {"y": 1}).model for mean in ("a + m", "a"))
+    assert not linked.roles.censored and len(linked.targets) == 1
+    assert apart.roles.censored and len(apart.targets) == 2
+
+
 def test_a_one_way_bound_is_a_cut_and_a_mutual_one_is_not():
     model = dsl.compile(
         """model { a ~ dt(0, 1, 4)  y ~ dnorm(a, 1)  b ~ dnorm(0, 1) I(a, c)  c ~ dnorm(0, 1) I(b, )
