@@ -3,8 +3,10 @@
 import pytest
 
 import dsl
+from dsl.grammar.errors import Source
 from dsl.grammar.parser import parse
 from dsl.legacy.sources import Settings, gather, gather_each
+from dsl.legacy.sources.r_code import read_r_code
 
 MODEL = "model {\n  for (i in 1:2) { y[i] ~ dnorm(mu, 1) }\n  mu ~ dnorm(0, 0.01)\n}\n"
 OTHER = MODEL.replace("0.01", "4")
@@ -203,3 +205,24 @@ def test_a_model_in_a_cell_array(write):
     write({"fit.m": f"model = {{\n{lines}\n}};\ncallbayes('jags', 'model', model, 'data', d)"})
     (project,) = gather_each("fit.m").values()
     assert project.program == parse(MODEL) and project.program.model[0].span.line == 3
+
+
+NIMBLE = """library(nimble)
+wide <- nimbleCode({
+  for (i in 1:N) y[i] ~ dnorm(mu, sd = 2)  # it's wide
+  mu ~ dnorm(0, var = 4)
+})
+narrow <- nimble::nimbleCode({ mu ~ dnorm(0, 100) })
+y <- c(1, 3)
+built <- nimbleModel(wide, constants = list(N = length(y)), data = list(y = y))
+draws <- nimbleMCMC(model = built, niter = 1000)
+"""
+
+
+def test_nimble_blocks_are_found_with_their_data():
+    wide, narrow = read_r_code(Source("s.R", NIMBLE))
+    assert (wide.name, values(wide.data), wide.computed) == ("wide", {"N": 2, "y": [1, 3]}, {})
+    assert wide.models[0].text == "\n" + NIMBLE[NIMBLE.index("nimbleCode") : NIMBLE.index("\nnarrow")]
+    assert (narrow.name, narrow.models[0].text.strip()) == ("narrow", "nimbleCode({ mu ~ dnorm(0, 100) })")
+    later, _ = read_r_code(Source("s.R", NIMBLE + "built$setData(more)"))
+    assert list(later.computed) == [""]
