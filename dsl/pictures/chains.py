@@ -30,7 +30,7 @@ def ranks(chosen: Shown) -> Figure:
     for axes, chains in zip(grid, chosen.draws, strict=True):
         order = np.lexsort((rng.random(chains.size), chains.ravel()))  # ties fall at random
         shares = (np.argsort(order).reshape(chains.shape) + 0.5) / chains.size
-        counts = np.array([np.histogram(each, RANK_BINS, (0, 1))[0] for each in shares])
+        counts = np.array([np.histogram(chain, RANK_BINS, (0, 1))[0] for chain in shares])
         scale, floors = 0.9 / counts.max(), np.arange(len(chains)) + 1.0
         for number, (floor, own) in enumerate(zip(floors, counts, strict=True)):
             edges = np.linspace(0, 1, RANK_BINS + 1)
@@ -47,7 +47,7 @@ def ranks(chosen: Shown) -> Figure:
             label="level if the chains agree",
         )
         shown = floors[:: -(-len(floors) // 5)]
-        axes.set_yticks(shown + 0.4, [f"{each:.0f}" for each in shown])
+        axes.set_yticks(shown + 0.4, [f"{floor:.0f}" for floor in shown])
         axes.set_xticks([0, 0.5, 1])
     label_edges(grid, "rank, as a share of all draws", "chain")
     figure.key(grid[0])

@@ -54,22 +54,26 @@ class Diagram:
 def diagram_of(program: ir.Program, bound: BoundModel | None) -> Diagram:
     """Without data, only the constants are known to be observed."""
     relations = [
-        (relation, tuple(each for each in blocks if isinstance(each, ir.Loop)))
+        (relation, tuple(block for block in blocks if isinstance(block, ir.Loop)))
         for relation, blocks in ir.relations(program.model)
     ]
-    definitions = [(each, loops) for each, loops in relations if not isinstance(each, ir.Constrain)]
-    diagram = Diagram(orders=_mutual_bounds([each for each, _ in definitions]))
+    definitions = [
+        (relation, loops) for relation, loops in relations if not isinstance(relation, ir.Constrain)
+    ]
+    diagram = Diagram(orders=_mutual_bounds([definition for definition, _ in definitions]))
     mutual, mentions = set(diagram.orders), defaultdict(list)
-    for each, loops in definitions:
-        node = Node(each.target, loops, _is_logical(each), observed=_is_observed(each, bound))
-        mentions[each.target.name].append(node)
+    for definition, loops in definitions:
+        node = Node(
+            definition.target, loops, _is_logical(definition), observed=_is_observed(definition, bound)
+        )
+        mentions[definition.target.name].append(node)
     defined = set(mentions)
-    for each, loops in definitions:
-        child = each.target.name
-        for parent in _variables(loops, *ir.inputs(each)):
+    for definition, loops in definitions:
+        child = definition.target.name
+        for parent in _variables(loops, *ir.inputs(definition)):
             if parent.name not in defined:
                 mentions[parent.name].append(Node(parent, _loops_over(parent, loops), observed=True))
-            if not {(parent.name, child), (child, parent.name)} & mutual or parent.name in _core(each):
+            if not {(parent.name, child), (child, parent.name)} & mutual or parent.name in _core(definition):
                 diagram.arrows.append((parent.name, child))
     diagram.nodes = {name: _merged(own) for name, own in mentions.items()}
     diagram.arrows = list(dict.fromkeys(diagram.arrows))
@@ -78,24 +82,28 @@ def diagram_of(program: ir.Program, bound: BoundModel | None) -> Diagram:
             pairs = _ordered_pairs(relation, loops)
             diagram.orders |= {pair: link for pair, link in pairs if diagram.nodes.keys() >= set(pair)}
     limits = [end for _, loops in definitions for loop in loops for end in ir.children(loop.values)]
-    counts = {each.name for each in limits if isinstance(each, ir.Variable)}
-    _mark_discrete(diagram.nodes, [each for each, _ in definitions], counts)
+    counts = {limit.name for limit in limits if isinstance(limit, ir.Variable)}
+    _mark_discrete(diagram.nodes, [definition for definition, _ in definitions], counts)
     return diagram
 
 
 def _merged(mentions: list[Node]) -> Node:
     """The most telling mention stands for all, without those of its subscripts that the others lack."""
-    node = min(mentions, key=lambda each: (each.deterministic, -len(each.loops)))
+    node = min(mentions, key=lambda mention: (mention.deterministic, -len(mention.loops)))
     counters, others = (
         {loop.counter for loop in node.loops},
-        [each.variable.subscripts or () for each in mentions],
+        [mention.variable.subscripts or () for mention in mentions],
     )
 
     def shared(place: int, slot: ir.Expression | None) -> ir.Expression | None:
         is_counter = isinstance(slot, ir.Variable) and slot.name in counters
-        return slot if is_counter or all(each[place : place + 1] == (slot,) for each in others) else None
+        return (
+            slot
+            if is_counter or all(subscripts[place : place + 1] == (slot,) for subscripts in others)
+            else None
+        )
 
-    slots = tuple(shared(*each) for each in enumerate(node.variable.subscripts or ()))
+    slots = tuple(shared(*pair) for pair in enumerate(node.variable.subscripts or ()))
     return replace(node, variable=replace(node.variable, subscripts=slots))
 
 
@@ -111,19 +119,21 @@ def _is_observed(statement: Definition, bound: BoundModel | None) -> bool:
     if _is_logical(statement):
         cells = bound.variables[name]
         return bool(known[cells].all() and (cells != UNDEFINED).any())
-    factors = [each for each in bound.factors if each.statement.target.name == name]
-    return any(known[each.x].any() for each in factors) if factors else name in bound.data.values
+    factors = [factor for factor in bound.factors if factor.statement.target.name == name]
+    return any(known[factor.x].any() for factor in factors) if factors else name in bound.data.values
 
 
 def _variables(loops: Loops, *roots: ir.Expression) -> Iterator[ir.Variable]:
     """The variables whose values are read. Counters, and names that only give a size, are no nodes."""
-    for each in roots:
-        if isinstance(each, ir.Range) or (isinstance(each, ir.Call) and each.function in SIZES):
+    for expression in roots:
+        if isinstance(expression, ir.Range) or (
+            isinstance(expression, ir.Call) and expression.function in SIZES
+        ):
             continue
-        if isinstance(each, ir.Variable) and all(each.name != loop.counter for loop in loops):
-            yield each
-        is_repeat = isinstance(each, ir.Call) and each.function == "rep"
-        yield from _variables(loops, *ir.children(each)[: 1 if is_repeat else None])
+        if isinstance(expression, ir.Variable) and all(expression.name != loop.counter for loop in loops):
+            yield expression
+        is_repeat = isinstance(expression, ir.Call) and expression.function == "rep"
+        yield from _variables(loops, *ir.children(expression)[: 1 if is_repeat else None])
 
 
 def _loops_over(constant: ir.Variable, loops: Loops) -> Loops:
@@ -144,13 +154,13 @@ def _core(statement: Definition) -> set[str]:
 def _mutual_bounds(definitions: list[Definition]) -> dict[tuple[str, str], ir.Constrain]:
     """WinBUGS's way to write an order: each of two nodes is a bound on the other."""
     from_above, from_below = {}, set()
-    for each in (each for each in definitions if isinstance(each, ir.Stochastic)):
-        for bounds in each.bounds:
+    for definition in definitions:
+        for bounds in definition.bounds if isinstance(definition, ir.Stochastic) else ():
             if isinstance(bounds.upper, ir.Variable):
-                link = ir.Constrain((each.target, bounds.upper), ("<",), span=each.span)
-                from_above[each.target.name, bounds.upper.name] = link
+                link = ir.Constrain((definition.target, bounds.upper), ("<",), span=definition.span)
+                from_above[definition.target.name, bounds.upper.name] = link
             if isinstance(bounds.lower, ir.Variable):
-                from_below.add((bounds.lower.name, each.target.name))
+                from_below.add((bounds.lower.name, definition.target.name))
     return {pair: link for pair, link in from_above.items() if pair in from_below}
 
 
@@ -162,30 +172,34 @@ def _ordered_pairs(statement: ir.Constrain, loops: Loops) -> Iterator[tuple[tupl
 
 
 def _values(expression: ir.Expression, loops: Loops) -> list[str]:
-    return [each.name for each in _variables(loops, expression) if each.name not in _subscripts(expression)]
+    return [
+        variable.name
+        for variable in _variables(loops, expression)
+        if variable.name not in _subscripts(expression)
+    ]
 
 
 def _subscripts(*roots: ir.Expression) -> set[str]:
     """The names that stand as subscripts."""
-    arrays = (each for each in ir.walk(*roots) if isinstance(each, ir.Variable))
-    return {slot.name for each in arrays for slot in ir.children(each) if isinstance(slot, ir.Variable)}
+    arrays = (part for part in ir.walk(*roots) if isinstance(part, ir.Variable))
+    return {slot.name for array in arrays for slot in ir.children(array) if isinstance(slot, ir.Variable)}
 
 
 def _mark_discrete(nodes: dict[str, Node], definitions: list[Definition], counts: set[str]) -> None:
     """Counts, subscripts, and what whole-number arithmetic makes of them."""
-    whole = counts | _subscripts(*(part for each in definitions for part in ir.parts(each)))
+    whole = counts | _subscripts(*(part for definition in definitions for part in ir.parts(definition)))
     formulas: dict[str, list[ir.Deterministic]] = {}
-    for each in definitions:
-        if isinstance(each, ir.Stochastic):
-            whole |= _counts(each)
-        elif nodes[each.target.name].deterministic:
-            formulas.setdefault(each.target.name, []).append(each)
+    for definition in definitions:
+        if isinstance(definition, ir.Stochastic):
+            whole |= _counts(definition)
+        elif nodes[definition.target.name].deterministic:
+            formulas.setdefault(definition.target.name, []).append(definition)
     # A variable that is only ever set to numbers, such as `precision <- 1`, is no count.
-    candidates = {name for name, own in formulas.items() if ir.names(*(each.value for each in own))}
+    candidates = {name for name, own in formulas.items() if ir.names(*(formula.value for formula in own))}
     while failing := {
         name
         for name in candidates
-        if any(each.link or not _is_whole(each.value, whole | candidates) for each in formulas[name])
+        if any(formula.link or not _is_whole(formula.value, whole | candidates) for formula in formulas[name])
     }:
         candidates -= failing
     for name, node in nodes.items():
@@ -201,7 +215,11 @@ def _counts(statement: ir.Stochastic) -> set[str]:
     if not distribution.discrete:
         return set()
     pairs = zip(distribution.parameters, call.arguments, strict=False)
-    sizes = {each.name for role, each in pairs if role in COUNT_PARAMETERS and isinstance(each, ir.Variable)}
+    sizes = {
+        argument.name
+        for role, argument in pairs
+        if role in COUNT_PARAMETERS and isinstance(argument, ir.Variable)
+    }
     return {statement.target.name, *sizes}
 
 
@@ -212,11 +230,11 @@ def _is_whole(expression: ir.Expression, whole: set[str]) -> bool:
         case ir.Variable(name):
             return name in whole
         case ir.Chain(operands, operators):
-            return "/" not in operators and all(_is_whole(each, whole) for each in operands)
+            return "/" not in operators and all(_is_whole(operand, whole) for operand in operands)
         case ir.Call("ifelse", (_, *branches)):
-            return all(_is_whole(each, whole) for each in branches)
+            return all(_is_whole(branch, whole) for branch in branches)
         case ir.Call(function, arguments) if function in KEEPS_WHOLE:
-            return all(_is_whole(each, whole) for each in arguments)
+            return all(_is_whole(argument, whole) for argument in arguments)
         case ir.Call(function):
             return function in ALWAYS_WHOLE
     return True

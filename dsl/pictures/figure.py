@@ -32,7 +32,7 @@ class Figure(matplotlib.figure.Figure):
 
     def note(self, *sentences: str) -> None:
         """Say above the panels what they leave out."""
-        if text := " ".join(each for each in sentences if each):
+        if text := " ".join(sentence for sentence in sentences if sentence):
             wrapped = textwrap.fill(text, int(13 * self.get_figwidth()))
             self.suptitle(literal(wrapped), fontsize=SMALL, color=GREY)
 

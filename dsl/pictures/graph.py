@@ -39,7 +39,7 @@ class GraphicalModel:
         require("graphviz")
         from graphviz import Digraph
 
-        relations = [each for each, _ in ir.relations(program.model)]
+        relations = [relation for relation, _ in ir.relations(program.model)]
         GRAPH_STATEMENTS.check(len(relations), "this graph")
         self.diagram, self._notation, self._bound = diagram_of(program, bound), Notation(program), bound
         self._numbers = count()
@@ -114,7 +114,7 @@ class GraphicalModel:
         for members in plates.values():
             loop = members[0].loops[depth]
             label = self._notation.plate(replace(loop, values=self._with_sizes(loop.values)))
-            inside = {each.variable.name for each in members}
+            inside = {member.variable.name for member in members}
             crossings = {(parent in inside, child in inside) for parent, child in self.diagram.arrows}
             entered, left = (False, True) in crossings, (True, False) in crossings
             with canvas.subgraph(name=f"cluster{next(self._numbers)}") as plate:

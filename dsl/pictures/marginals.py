@@ -56,7 +56,7 @@ def curve(values: Floats, low: float, high: float) -> tuple[Floats, Floats]:
 
 def densities(chosen: Shown, priors: list[Floats], kind: str, note: str) -> Figure:
     """`kind` is what the legend calls the chosen draws."""
-    logged = [has_long_tail(each) for each in chosen.draws]
+    logged = [has_long_tail(draws) for draws in chosen.draws]
     titles = [f"log10 of {title}" if log else title for title, log in zip(chosen.titles, logged, strict=True)]
     figure, grid = panels(titles, (2.5, 1.6), 4)
     for axes, log, values, prior in zip_longest(grid, logged, chosen.draws, priors, fillvalue=np.empty(0)):
@@ -83,7 +83,7 @@ def _masses(axes: Axes, values: Floats, prior: Floats, kind: str) -> None:
         states = np.union1d(states, nearby)
         axes.plot(
             states,
-            [(prior == each).mean() for each in states],
+            [(prior == state).mean() for state in states],
             "o--",
             color=ORANGE,
             markersize=3,
@@ -147,14 +147,14 @@ def joint(names: tuple[str, str], across: Shown, up: Shown) -> Figure:
     (top, corner), (centre, side) = figure.subplots(
         2, 2, sharex="col", sharey="row", width_ratios=(5, 1), height_ratios=(1, 5)
     )
-    xs, ys = (np.array([each.ravel() for each in chosen.draws]) for chosen in (across, up))
+    xs, ys = (np.array([draws.ravel() for draws in chosen.draws]) for chosen in (across, up))
     for values, name, axis, margin in ((xs, names[0], "x", top), (ys, names[1], "y", side)):
         if has_long_tail(values):
             values[:], name = np.log10(values), f"log10 of {name}"
         styled(centre).set(**{f"{axis}label": literal(name)})
         edges = np.histogram_bin_edges(finite(values), 50)
-        for number, each in enumerate(values):
-            counts = np.histogram(finite(each), edges)[0]
+        for number, element in enumerate(values):
+            counts = np.histogram(finite(element), edges)[0]
             margin.stairs(
                 counts,
                 edges,

@@ -37,7 +37,7 @@ def plot_mimicry(result: Mimicry) -> "Figure":
     names = [shortened(name) for name in result.names]
     marks = finite(np.array([result.observed, result.criterion]))
     ends = [
-        np.quantile(finite(each), VIEW, method="nearest") for each in result.differences if finite(each).size
+        np.quantile(finite(own), VIEW, method="nearest") for own in result.differences if finite(own).size
     ]
     edges = np.histogram_bin_edges(np.concatenate([marks, *ends]), BINS)
     figure, (axes,) = panels([f"Mimicry of {names[0]} and {names[1]}"], (6.5, 3.2), 1)

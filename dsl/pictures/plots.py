@@ -48,7 +48,7 @@ class Plots:
         if not self._fit.nodes.observed and not roles.censored:
             return marginals.densities(chosen, [], "prior", "")
         try:
-            priors, note = self._priors(chosen) if prior else [], ""
+            priors, note = _prior_draws(self._fit, chosen) if prior else [], ""
         except Error as fault:
             priors, note = [], f"No prior is drawn: {fault.message}."
         return marginals.densities(chosen, priors, "posterior", note)
@@ -63,7 +63,7 @@ class Plots:
 
     def joint(self, x: str, y: str) -> Figure:
         """A scatter of two nodes, with their marginals."""
-        return marginals.joint((x, y), *(choose(self._fit, [each], len(COLOURS)) for each in (x, y)))
+        return marginals.joint((x, y), *(choose(self._fit, [key], len(COLOURS)) for key in (x, y)))
 
     def predictive(
         self,
@@ -109,29 +109,27 @@ class Plots:
     def _panels(self, names: Sequence[str]) -> Shown:
         return choose(self._fit, names or default_names(self._fit), MOST_PANELS if names else USUAL_PANELS)
 
-    def _priors(self, chosen: Shown) -> list[Floats]:
-        """Draws of each element from the prior, and none of what is computed from the observations."""
 
-        def inspect(run: Run) -> None:
-            if not run.converged:
-                raise Error("its Markov chains did not converge")
+def _prior_draws(fit: Result, chosen: Shown) -> list[Floats]:
+    """Of each element, and none of one that involves the deviance."""
 
-        self._fit.nodes.require_model()
-        fit, bound = self._fit, self._fit.cell_draws.model
-        count = int(np.clip(PRIOR_VALUES // max(1, len(bound.unknowns)), *PRIOR_DRAWS))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # vague priors overflow, far from what is drawn
-            values = Prior(prior_of(Readings(bound))).draws(
-                bound.unknowns, count, np.random.SeedSequence(fit.seed), inspect
-            )
-        draws, nodes = (
-            Draws(bound, (1, count), [Source(bound.unknowns, values.view)]),
-            Nodes(bound, fit.roles),
-        )
-        found: list[Floats] = []
-        for part in chosen.parts:
-            if ir.names(fit.nodes.parse(part.name)) <= {*bound.variables, *bound.data.values}:
-                found += list(nodes.find(part.name).take(part.places).read(draws)[0].T)
-            else:
-                found += [np.empty(0)] * part.places.size
-        return found
+    def inspect(run: Run) -> None:
+        if not run.converged:
+            raise Error("its Markov chains did not converge")
+
+    fit.nodes.require_model()
+    bound = fit.cell_draws.model
+    prior, unknowns = Prior(prior_of(Readings(bound))), bound.unknowns
+    count = int(np.clip(PRIOR_VALUES // max(1, len(unknowns)), *PRIOR_DRAWS))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # vague priors overflow, far from what is drawn
+        values = prior.draws(unknowns, count, np.random.SeedSequence(fit.seed), inspect)
+    draws = Draws(bound, (1, count), [Source(unknowns, values.view)])
+    nodes = Nodes(bound, fit.roles)  # not the fit's own, which may give stored posterior values
+    found: list[Floats] = []
+    for part in chosen.parts:
+        if ir.names(fit.nodes.parse(part.name)) <= {*bound.variables, *bound.data.values}:
+            found += list(nodes.find(part.name).take(part.places).read(draws)[0].T)
+        else:
+            found += [np.empty(0)] * part.places.size
+    return found

@@ -18,7 +18,6 @@ from dsl.pictures.figure import Figure
 from dsl.pictures.graph import GraphicalModel
 from dsl.pictures.plots import USUAL_PANELS, Plots
 from dsl.pictures.selection import choose, default_arrays, default_names
-from dsl.results.predictions import likelihood
 from dsl.results.result import Result
 from dsl.results.summary import Columns, as_text
 from dsl.writing import write_bytes
@@ -99,16 +98,22 @@ def _plots(fit: Result) -> Iterator[Picture]:
     )
     if default_arrays(fit):
         yield _drawn("Intervals", "Each array has its own scale.", plots.forest)
-    if fit.nodes.observed:
-        try:
-            for name in likelihood(fit).names[:MOST_PREDICTED]:
-                caption = "The data should look like a draw from the predictions."
-                yield _drawn(f"Predictions of {name}", caption, partial(plots.predictive, name))
-        except Error as fault:
-            yield Picture("Predictions", f"They are not drawn: {fault.message}.")
+    yield from _predictions(fit, plots)
     chosen = choose(fit, [*fit.record.worst, *default_names(fit)], USUAL_PANELS)
     first = " The unknowns that are furthest from converging come first." * bool(fit.record.worst)
     yield _drawn(
         "Traces", f"The chains should overlap, with no drift.{first}", partial(chains.traces, chosen)
     )
     yield _drawn("Ranks", "Each chain's bars should be roughly level.", partial(chains.ranks, chosen))
+
+
+def _predictions(fit: Result, plots: Plots) -> Iterator[Picture]:
+    """One outcome that cannot be replicated does not cost the others' pictures."""
+    for name in fit.nodes.observed[:MOST_PREDICTED]:
+        title, caption = f"Predictions of {name}", "The data should look like a draw from the predictions."
+        try:
+            yield _drawn(title, caption, partial(plots.predictive, name))
+        except Error as fault:
+            yield Picture(title, f"They are not drawn: {fault.message}.")
+    if others := fit.nodes.observed[MOST_PREDICTED:]:
+        yield Picture("Other predictions", f"Not shown: {', '.join(others)}. See fit.plot.predictive.")

@@ -129,8 +129,17 @@ def _posterior(result: Result) -> xr.Dataset:
 
 
 def _posterior_predictive(result: Result) -> xr.Dataset:
-    plates = {name: result.nodes.find(name).plates for name in likelihood(result).names}
-    return dataset({name: labelled(replicates(result, name), plates[name]) for name in plates})
+    arrays, faults = {}, []
+    for name in likelihood(result).names:
+        try:
+            arrays[name] = labelled(replicates(result, name), result.nodes.find(name).plates)
+        except Error as fault:
+            faults.append(fault)
+    if not arrays:
+        raise faults[0]
+    for refusal in faults:
+        warnings.warn(f"The posterior_predictive group lacks a variable: {refusal.message}.", stacklevel=4)
+    return dataset(arrays)
 
 
 def _log_likelihood(result: Result) -> xr.Dataset:

@@ -73,7 +73,8 @@ class Result:
         if selection.places.size * self.cell_draws.count > KEPT_VALUES:
             return selection.read(self.cell_draws)
         key = selection.name, selection.places.tobytes()
-        values = self._kept.pop(key) if key in self._kept else selection.read(self.cell_draws)
+        if (values := self._kept.pop(key, None)) is None:
+            values = selection.read(self.cell_draws)
         self._kept[key] = values  # now the last to be forgotten
         if len(self._kept) > MOST_KEPT:
             del self._kept[next(iter(self._kept))]
