@@ -152,8 +152,8 @@ class Fit(Samples):
     ) -> "xr.DataTree":
         """The monitored variables in ArviZ's layout, with shared dimensions and labels as coordinates.
 
-        The two groups with a value for each observation and draw are there unless they are declined, or are
-        very large and were not asked for.
+        False declines a group that has a value for each observation and draw. True has it whole, even where
+        large data would leave it out or thin it.
         """
         from dsl.results.layout import fit_tree
 

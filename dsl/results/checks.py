@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dsl.backend.estimators.likelihood import some_draws
 from dsl.backend.graph.store import UNDEFINED, Floats, Ids, Mask
 from dsl.backend.sampling.draws import Draws, Source
 from dsl.grammar import ir
 from dsl.grammar.errors import Error, suggestion
 from dsl.results.grouping import Column, columns_for, groups
-from dsl.results.nodes import Nodes, Selection, UnknownNode, thinned
-from dsl.results.predictions import likelihood, replicates
+from dsl.results.nodes import Nodes, Selection, UnknownNode
+from dsl.results.predictions import evenly_spaced, likelihood, replicates
 from dsl.results.result import Result
 
 if TYPE_CHECKING:
@@ -104,14 +105,11 @@ def compare(
     outcomes = [name for name in nodes.observed if name in ir.names(nodes.parse(key))]
     size = sum(nodes.bound.variables[name].size for name in outcomes) or node.places.size
     count = max(LEAST_REPLICATES, REPLICATED_VALUES // max(1, size))
-    few = thinned(nodes.with_stored(result.cell_draws), count)
+    few = _fewer(result, count)
     if predictions is None:
         predicted = _with_replicates(result, outcomes, few)
     elif isinstance(predictions, Result):
-        predicted = (
-            predictions.nodes,
-            thinned(predictions.nodes.with_stored(predictions.cell_draws), few.count),
-        )
+        predicted = predictions.nodes, _fewer(predictions, few.count)
     else:
         raise Error(
             f"predictions must come from dsl.predict or dsl.simulate, not {type(predictions).__name__}"
@@ -138,12 +136,16 @@ def with_responses(comparison: Comparison, responses: Pair, name: str, labels: S
     return replace(comparison, responses=responses, response=Column(name, levels, tuple(labels)))
 
 
+def _fewer(result: Result, count: int) -> Draws:
+    return some_draws(result.nodes.with_stored(result.cell_draws), evenly_spaced(result.cell_draws, count))
+
+
 def _with_replicates(result: Result, outcomes: list[str], few: Draws) -> tuple[Nodes, Draws]:
     """Nodes in which these variables stand for their replicates, and draws of them."""
     nodes, sources = result.nodes.private_copy(), []
     for name in outcomes:
         cells = nodes.bound.variables[name] = nodes.bound.graph.leaves(nodes.bound.variables[name].shape)
-        values = replicates(result, name, few.count).reshape(few.count, -1)
+        values = replicates(result, name, evenly_spaced(result.cell_draws, few.count)).reshape(few.count, -1)
         sources.append(Source(cells.ravel(), values.view))
     return nodes, Draws(nodes.bound, few.shape, [*sources, *few.sources])
 

@@ -17,7 +17,9 @@ from dsl.results.predictions import likelihood, replicates
 from dsl.results.result import Result, note_on
 
 BUGS_NAME = "bugs_name"  # the attribute of an array that could not keep its name
-MOST_UNASKED_VALUES = 50_000_000  # 400 MB; a larger group of observations by draws has to be asked for
+MOST_UNASKED_LIKELIHOODS = 50_000_000  # 400 MB
+# Replicates are dear to draw, and ArviZ's plots show about 50 of them.
+UNASKED_REPLICATED_VALUES, LEAST_REPLICATES_OF_A_CHAIN = 5_000_000, 25
 
 
 def labelled(values: np.ndarray, plates: Sequence[Plate]) -> xr.DataArray:
@@ -93,26 +95,31 @@ def fit_tree(result: Result, log_likelihood: bool | None, posterior_predictive: 
     if result.left_out:
         warnings.warn(note_on(result.left_out), stacklevel=3)
     groups = {"posterior": _posterior(result), **fixed_groups(result)}
-    observations = sum(factor.x.size for factor in result.roles.observed + result.roles.censored)
-    makers: list[tuple[str, bool | None, Callable[[Result], xr.Dataset]]] = [
-        ("log_likelihood", log_likelihood, _log_likelihood),
-        ("posterior_predictive", posterior_predictive, _posterior_predictive),
-    ]
-    for name, wanted, make in makers:
-        if wanted:
-            groups[name] = make(result)
-        elif wanted is None and observations:
-            try:
-                _check_modest(name, observations * math.prod(result.shape))
-                groups[name] = make(result)
-            except Error as fault:
-                warnings.warn(f"There is no {name} group: {fault.message}.", stacklevel=3)
+    values = math.prod(result.shape) * sum(
+        factor.x.size for factor in result.roles.observed + result.roles.censored
+    )
+
+    def add(group: str, wanted: bool | None, make: Callable[[], xr.Dataset]) -> None:
+        try:
+            if wanted or (wanted is None and values):
+                groups[group] = make()
+        except Error as fault:
+            if wanted:
+                raise
+            warnings.warn(f"There is no {group} group: {fault.message}.", stacklevel=4)
+
+    def likelihoods() -> xr.Dataset:
+        if not log_likelihood and values > MOST_UNASKED_LIKELIHOODS:
+            raise Error(
+                f"it would take {8 * values / 1e9:.1f} GB. Pass log_likelihood=True to have it, or False"
+            )
+        return _log_likelihood(result)
+
+    wanted_step = 1 if posterior_predictive else math.ceil(values / UNASKED_REPLICATED_VALUES)
+    step = max(1, min(wanted_step, result.shape[1] // LEAST_REPLICATES_OF_A_CHAIN))
+    add("log_likelihood", log_likelihood, likelihoods)
+    add("posterior_predictive", posterior_predictive, lambda: _posterior_predictive(result, step))
     return xr.DataTree.from_dict(groups)
-
-
-def _check_modest(group: str, values: int) -> None:
-    if values > MOST_UNASKED_VALUES:
-        raise Error(f"it would take {8 * values / 1e9:.1f} GB. Pass {group}=True to have it, or False")
 
 
 def _posterior(result: Result) -> xr.Dataset:
@@ -128,18 +135,19 @@ def _posterior(result: Result) -> xr.Dataset:
     return posterior
 
 
-def _posterior_predictive(result: Result) -> xr.Dataset:
+def _posterior_predictive(result: Result, step: int) -> xr.Dataset:
+    rows = np.arange(math.prod(result.shape)).reshape(result.shape)[:, ::step]
     arrays, faults = {}, []
     for name in likelihood(result).names:
         try:
-            arrays[name] = labelled(replicates(result, name), result.nodes.find(name).plates)
+            arrays[name] = labelled(replicates(result, name, rows), result.nodes.find(name).plates)
         except Error as fault:
             faults.append(fault)
     if not arrays:
         raise faults[0]
     for refusal in faults:
-        warnings.warn(f"The posterior_predictive group lacks a variable: {refusal.message}.", stacklevel=4)
-    return dataset(arrays)
+        warnings.warn(f"The posterior_predictive group lacks a variable: {refusal.message}.", stacklevel=6)
+    return dataset(arrays).assign_coords(draw=rows[0])
 
 
 def _log_likelihood(result: Result) -> xr.Dataset:

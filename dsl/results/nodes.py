@@ -16,7 +16,6 @@ from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.expressions import Evaluator
 from dsl.backend.binding.factors import BoundModel, Factor
 from dsl.backend.binding.rows import Rows, element_name
-from dsl.backend.estimators.likelihood import some_draws
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import UNDEFINED, Floats, Ids, Shape
 from dsl.backend.sampling.draws import Draws, Source
@@ -84,13 +83,6 @@ class Selection:
         if not self.whole.ndim:
             return [[]] * self.places.size
         return np.transpose(np.unravel_index(self.places.ravel(), self.whole.shape)).tolist()
-
-
-def thinned(draws: Draws, count: int | None) -> Draws:
-    """So many evenly spaced draws, as one chain. With no count, all of them as they are."""
-    if count is None:
-        return draws
-    return some_draws(draws, np.linspace(0, draws.count - 1, min(count, draws.count)).astype(int)[None])
 
 
 def variables_of(factors: Sequence[Factor]) -> list[str]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.factors import BoundModel
+from dsl.backend.estimators.likelihood import some_draws
 from dsl.backend.graph.store import UNDEFINED, Floats, Graph, Ids, Mask
 from dsl.backend.sampling import draws as cell_draws
 from dsl.backend.sampling.draws import Draws
@@ -20,8 +21,9 @@ from dsl.grammar import ir
 from dsl.grammar.data import DataFile
 from dsl.grammar.errors import Error, Source
 from dsl.grammar.parser import parse
-from dsl.results.nodes import DEVIANCE, Nodes, thinned, variables_of
+from dsl.results.nodes import DEVIANCE, Nodes, variables_of
 from dsl.results.plates import Plates, plates_of
+from dsl.results.predictions import evenly_spaced
 
 COMPARED_DRAWS = 8  # enough to see that a node is computed in another way
 ROUNDING = {"rtol": 1e-6, "atol": 1e-9}  # by how much two releases may differ in the same formula
@@ -77,14 +79,14 @@ class Stored:
 
     def changed_under(self, draws: Draws, roles: Roles) -> list[str]:
         """The stored variables to which the model now gives other values."""
-        nodes, few, changed = Nodes(draws.model, roles), thinned(draws, COMPARED_DRAWS), []
-        rows = np.linspace(0, draws.count - 1, few.count).astype(int)
+        nodes, rows, changed = Nodes(draws.model, roles), evenly_spaced(draws, COMPARED_DRAWS), []
+        few = some_draws(draws, rows)
         for name, variable in self.variables.items():
             whole = nodes.find(name) if name in (*draws.model.variables, DEVIANCE) else None
             agrees = (
                 whole is not None
                 and whole.cells.shape == variable.fixed.shape
-                and _agree(whole.take(variable.places).read(few)[0], variable.draws[rows])
+                and _agree(whole.take(variable.places).read(few), variable.draws[rows])
                 and _agree(np.where(np.isnan(variable.fixed), np.nan, whole.fixed_values), variable.fixed)
             )
             changed += [] if agrees else [name]

@@ -8,7 +8,7 @@ from scipy import stats
 
 import dsl
 from dsl.backend.sampling.draws import Draws, Source
-from dsl.results import result
+from dsl.results import layout, result
 from dsl.results.nodes import Nodes
 from dsl.results.summary import as_text
 
@@ -204,6 +204,18 @@ def test_log_likelihood_and_replicates_are_there_unless_declined(fit):
     assert stats.kstest(errors.to_numpy().ravel(), "norm").pvalue > 0.001
     declined = fit.to_datatree(log_likelihood=False, posterior_predictive=False)
     assert set(tree.children) - set(declined.children) == {"log_likelihood", "posterior_predictive"}
+
+
+def test_large_groups_are_whole_only_if_asked_for(fit, monkeypatch):
+    monkeypatch.setattr(layout, "MOST_UNASKED_LIKELIHOODS", 1000)
+    monkeypatch.setattr(layout, "UNASKED_REPLICATED_VALUES", 20_000)
+    with pytest.warns(UserWarning, match="log_likelihood=True"):
+        tree = fit.to_datatree()
+    replicated = tree["posterior_predictive"]["y"]
+    errors = replicated - fit["v"][:, replicated["draw"]][..., WHO, COND]
+    assert replicated.sizes["draw"] == 167 and float(errors[..., 1:].std()) == pytest.approx(1, abs=0.02)
+    tree = fit.to_datatree(log_likelihood=True, posterior_predictive=True)
+    assert tree["log_likelihood"].sizes["draw"] == tree["posterior_predictive"].sizes["draw"] == 500
 
 
 def test_log_likelihoods_of_vectors_and_of_arrays_with_gaps():
