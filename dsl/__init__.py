@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from dsl.evaluation.estimates import posterior_mode as posterior_mode
     from dsl.evaluation.evidence import evidence as evidence
     from dsl.evaluation.mimicry import mimicry as mimicry
+    from dsl.evaluation.prediction import Prediction as Prediction
+    from dsl.evaluation.prediction import predict as predict
     from dsl.evaluation.predictive import posterior_predictive as posterior_predictive
     from dsl.evaluation.prequential import prequential as prequential
     from dsl.evaluation.validation import cross_validate as cross_validate
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from dsl.model import Model as Model
     from dsl.model import compile as compile
     from dsl.pictures.mimicry import plot_mimicry as plot_mimicry
+    from dsl.pictures.recovery import plot_recovery as plot_recovery
     from dsl.priors.editing import with_priors as with_priors
     from dsl.priors.elicitation import elicit as elicit
     from dsl.priors.entropy import maxent as maxent
@@ -51,6 +54,7 @@ _HOMES = {
     "EvaluationWarning": "evaluation.arguments",
     "Fit": "fit",
     "Model": "model",
+    "Prediction": "evaluation.prediction",
     "SamplingWarning": "verdict",
     "Simulation": "priors.simulation",
     "bayes_factor": "evaluation.bayes_factors",
@@ -75,9 +79,11 @@ _HOMES = {
     "posterior_mode": "evaluation.estimates",
     "posterior_predictive": "evaluation.predictive",
     "power_scale": "priors.sensitivity",
+    "predict": "evaluation.prediction",
     "prequential": "evaluation.prequential",
     "prior_from": "priors.updating",
     "plot_mimicry": "pictures.mimicry",
+    "plot_recovery": "pictures.recovery",
     "read_data": "inputs",
     "recover": "priors.recovery",
     "register_distribution": "backend.distributions.custom",

@@ -17,6 +17,7 @@ from dsl.backend.analysis.roles import Roles, assign_roles
 from dsl.backend.binding.factors import BoundModel, Factor
 from dsl.backend.estimators.bridge import Integral, log_mean_exp
 from dsl.backend.estimators.integrals import Estimator, by_bridge
+from dsl.backend.graph import ops
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.program import BATCH_VALUES, Program
 from dsl.backend.graph.store import Floats, Graph, Ids, joined
@@ -75,9 +76,13 @@ class Prior:
         self.model = forked(model)
         self.roles = assign_roles(self.model)
         self.restricted = self.roles.unknowns(self.model.graph)  # all other unknowns are drawn forwards
-        self._is_drawable = all(map(self._can_be_weighted, model.factors))
+        self._is_drawable = all(map(self._can_be_weighted, model.factors)) and not self._is_cut()
         if self._is_drawable:
             self._weigh()
+
+    def _is_cut(self) -> bool:
+        """Weights would let what lies below a cut inform what lies above it."""
+        return bool(self.restricted.size) and len(split_at_cuts(self.model, self.roles)) > 1
 
     def _can_be_weighted(self, factor: Factor) -> bool:
         if factor.observed:
@@ -91,6 +96,11 @@ class Prior:
         graph, factors = self.model.graph, self.model.factors
         observed = [factor for factor in factors if factor.observed]
         bounded = [factor for factor in factors if not factor.observed and factor.censoring.ends]
+        # A one-way bound, which is cut, says nothing about the node that it is.
+        is_cut = graph.mask(*(node.ids for node in graph.nodes if node.op is ops.CUT))
+        bounded = [
+            part for rows in bounded for part in rows.where(~rows.rows_with(is_cut, *rows.censoring.ends))
+        ]
         parts = [term.log_density(graph).ids for term in (*self.model.constraints, *observed)]
         parts += [cells for cells, _ in self.model.potentials]
         terms = Cells(graph, joined([*parts, *(_log_mass_within_bounds(graph, part) for part in bounded)]))

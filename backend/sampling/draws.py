@@ -9,6 +9,7 @@ import numpy as np
 
 from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.factors import BoundModel
+from dsl.backend.graph.compiled import evaluate
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.program import Program
 from dsl.backend.graph.store import Floats, Ids, joined
@@ -96,7 +97,7 @@ class Draws:
         reached = Cone(graph, outputs, [each.cells for each in sources]).reached
         needed = [each for each in sources if reached[each.cells].any()]
         program = Program(graph, outputs, [each.cells for each in needed])
-        return program.evaluate(self.count, [each.values for each in needed], rng)[0]
+        return evaluate(program, self.count, [source.values for source in needed], rng)[0]
 
     def simulate(self, cells: Ids, rng: np.random.Generator) -> Floats:
         """Like indexing, for cells that depend on random nodes which no source has."""

@@ -11,6 +11,7 @@ from dsl.backend.analysis.prior import is_improper
 from dsl.backend.analysis.readings import Readings, name_of
 from dsl.backend.analysis.roles import assign_roles
 from dsl.backend.binding.factors import BoundModel
+from dsl.backend.estimators.likelihood import some_draws
 from dsl.backend.graph.store import Floats, Mask
 from dsl.evaluation.arguments import as_names
 from dsl.grammar import ir
@@ -18,6 +19,7 @@ from dsl.grammar.data import DataFile
 from dsl.grammar.errors import Error, suggestion
 from dsl.inputs import read_given
 from dsl.model import Model
+from dsl.results.result import Result
 
 HOW_TO_SETTLE = (
     "If it is part of the prior, pass keep={name!r} to dsl.simulate. "
@@ -27,15 +29,19 @@ HOW_TO_SETTLE = (
 
 @dataclass
 class Design:
-    prior: Model  # with nothing observed but what is kept
     program: ir.Program
     data: DataFile  # NaN where the observations were
     observed: dict[str, Mask]  # the elements that were observed, and are now simulated
 
+    def filled(self, samples: Result, draw: int) -> dict[str, Floats]:
+        """The data with one draw, of a single chain, in place of the observations."""
+        values, one = dict(self.data.values), some_draws(samples.cell_draws, np.array([[draw]]))
+        for name, elements in self.observed.items():
+            values[name] = np.where(elements, samples.nodes.find(name).read(one)[0, 0], values[name])
+        return values
 
-def design_of(
-    model: Model, fixed: Any = None, keep: str | Sequence[str] = (), observed: str | Sequence[str] = ()
-) -> Design:
+
+def design_of(model: Model, keep: str | Sequence[str] = (), observed: str | Sequence[str] = ()) -> Design:
     bound, kept = model.bound, as_names(keep)
     readings = Readings(bound, as_names(observed), restricting=kept)
     given = set(map(name_of, readings.given))
@@ -46,18 +52,22 @@ def design_of(
     for factor in readings.given:
         if name_of(factor) in outcomes:
             readings.require_drawable(factor, HOW_TO_SETTLE)
-
     program, data = blank_outcomes(bound, outcomes)
-    program = without_censoring(program, readings, kept)
+    return Design(without_censoring(program, readings, kept), data, outcomes)
+
+
+def prior_model(model: Model, design: Design, fixed: Any = None, keep: str | Sequence[str] = ()) -> Model:
+    """The design bound, with nothing observed but what is kept or restricts the prior."""
+    bound, program, data, kept = model.bound, design.program, design.data, as_names(keep)
     chosen = _fixed_values(bound, data.values, fixed)
     try:
         prior = Model(program, replace(data, values=data.values | chosen), model.dialect)
         _hold_fixed(prior, chosen.keys() - kept)
-        refuse_undrawable(bound, prior.bound)
+        _refuse_undrawable(bound, prior.bound)
     except Error as fault:
         hint = "Name an observed node in `keep` to leave it observed, or give a parameter a value in `fixed`."
         raise Error(f"the model cannot be simulated: {fault.message}", fault.span, hint) from None
-    return Design(prior, program, data, outcomes)
+    return prior
 
 
 def _fixed_values(bound: BoundModel, data: Mapping[str, Floats], fixed: Any) -> dict[str, Floats]:
@@ -93,7 +103,7 @@ def _hold_fixed(prior: Model, names: set[str]) -> None:
     prior.roles = assign_roles(bound)
 
 
-def refuse_undrawable(old: BoundModel, new: BoundModel) -> None:
+def _refuse_undrawable(old: BoundModel, new: BoundModel) -> None:
     before = {each.statement.target.name for each in old.factors if each.conditional}
     for factor in new.factors:
         if factor.conditional and factor.statement.target.name not in before:

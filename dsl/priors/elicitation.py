@@ -15,7 +15,7 @@ from dsl.backend.graph.program import Program
 from dsl.backend.graph.store import Floats
 from dsl.grammar.errors import Error
 from dsl.model import compile
-from dsl.priors.design import design_of
+from dsl.priors.design import design_of, prior_model
 from dsl.priors.families import WIDEST, Family, Member, Prior, Support, families, support_of
 from dsl.results.nodes import Nodes
 
@@ -94,7 +94,7 @@ class _Implied:
     """One node's draws under any prior on another. The same random numbers serve every candidate."""
 
     def __init__(self, model: Any, name: str, of: str, seed: int) -> None:
-        prior = design_of(model).prior
+        prior = prior_model(model, design_of(model))
         selections = [Nodes(prior.bound, prior.roles).find(key) for key in (name, of)]
         for key, selection in zip((name, of), selections, strict=True):
             if (count := selection.places.size) != 1:

@@ -6,30 +6,45 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from dsl.backend.binding.rows import element_name
-from dsl.backend.graph.store import Floats, Mask
+from dsl.backend.graph.store import Floats, Ids
 from dsl.backend.runtime.workers import spread
 from dsl.backend.sampling.posterior import sample_posterior
 from dsl.backend.sampling.run import Request
 from dsl.evaluation.arguments import whole
-from dsl.fit import Fit, select
+from dsl.evaluation.prediction import predict
+from dsl.fit import Fit, Samples
 from dsl.grammar import ir
 from dsl.grammar.data import DataFile
 from dsl.grammar.errors import Error
 from dsl.inputs import read_model
 from dsl.model import Model, compile
-from dsl.priors.simulation import Simulation, simulate
+from dsl.pictures.recovery import plot_recovery
+from dsl.priors.design import Design, design_of
+from dsl.priors.simulation import simulate
+from dsl.results.nodes import Nodes, Selection
 from dsl.verdict import SamplingWarning
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from dsl.pictures.figure import Figure
+
 SPARE = 4  # simulated data sets for each one wanted, since a prior may lead to invalid ones
+LEAST_CORRELATED = 3  # elements of a parameter, for a correlation across them
+MOST_PARAMETERS_OF_ONE_ARRAY = 8  # a wider one is trials by people or the like, and is kept whole
 FALSE_ALARM = 0.01  # the chance that a calibrated model is called miscalibrated
+
+
+class Truth(NamedTuple):
+    """Some elements of a node or an expression in one simulated data set."""
+
+    name: str
+    places: Ids
+    values: Floats
 
 
 @dataclass(frozen=True)
@@ -45,6 +60,26 @@ class Recovery:
         rows = {name: self._measures(each) for name, each in self.table.groupby("node", sort=False)}
         return pd.DataFrame.from_dict(rows, "index").rename_axis("node")
 
+    def by_parameter(self) -> "pd.DataFrame":
+        """The same for each parameter, over all its elements: true against estimated across people.
+
+        The correlation is taken within each data set, and averaged. For a single number it is across them.
+        """
+        import pandas as pd
+
+        rows = {}
+        for name, group in self.table.groupby("parameter", sort=False):
+            elements = group.index.get_level_values("node").nunique()
+            rows[name] = {"elements": elements, **Recovery._measures(self, group)}
+            if elements >= LEAST_CORRELATED:
+                within = [Recovery._measures(self, own)["correlation"] for _, own in group.groupby("repeat")]
+                rows[name]["correlation"] = pd.Series(within).mean()
+        return pd.DataFrame.from_dict(rows, "index").rename_axis("parameter")
+
+    def plot(self, *parameters: str) -> "Figure":
+        """True against estimated, with a panel for each parameter."""
+        return plot_recovery(self.table, *parameters)
+
     def _measures(self, rows: "pd.DataFrame") -> dict[str, float]:
         truth, error = rows["truth"], rows["mean"] - rows["truth"]
         varies = truth.nunique() > 1 and rows["mean"].nunique() > 1
@@ -55,8 +90,12 @@ class Recovery:
             "coverage": truth.between(rows["2.5%"], rows["97.5%"]).mean(),
         }
 
+    def _shown(self) -> "pd.DataFrame":
+        by_parameter = self.by_parameter()
+        return by_parameter if by_parameter["elements"].max() >= LEAST_CORRELATED else self.summary()
+
     def __repr__(self) -> str:
-        return self.summary().to_string(float_format="{:.3g}".format)
+        return self._shown().to_string(float_format="{:.3g}".format)
 
 
 class Calibration(Recovery):
@@ -70,6 +109,9 @@ class Calibration(Recovery):
         terms = np.sqrt(2 * degrees + 1) * special.eval_legendre(degrees, ranks)
         statistic = len(ranks) * np.square(terms.mean(axis=1)).sum()
         return super()._measures(rows) | {"p_value": math.exp(-statistic / 2)}
+
+    def _shown(self) -> "pd.DataFrame":
+        return self.summary()
 
     @property
     def calibrated(self) -> bool:
@@ -96,6 +138,7 @@ def recover(
 ) -> Recovery:
     """Simulate data sets like `data`, from the prior or at `fixed` values, and fit each one.
 
+    If `model` is a fit, the true values are draws from its posterior, so they are like the real ones.
     `fitted` is another model to fit them with. An `executor` spreads the fits over its workers.
     """
     return Recovery(_refit_all(model, data, repeats, fixed, monitor, fitted, seed, executor))
@@ -112,6 +155,7 @@ def calibrate(
     executor: Executor | None = None,
 ) -> Calibration:
     """Simulation-based calibration: a draw from the prior has a uniform rank in the posterior of its data."""
+    model = model.model if isinstance(model, Fit) else model
     return Calibration(_refit_all(model, data, repeats, None, monitor, fitted, seed, executor))
 
 
@@ -127,9 +171,12 @@ def _refit_all(
 ) -> "pd.DataFrame":
     import pandas as pd
 
-    source, repeats = compile(model, data), whole("repeats", repeats, 1)
-    simulation = simulate(source, draws=SPARE * repeats, fixed=fixed, seed=seed)
-    design, chosen = simulation.design, _valid_draws(simulation)[:repeats]
+    repeats = whole("repeats", repeats, 1)
+    seed = whole("seed", np.random.default_rng().integers(2**32) if seed is None else seed, 0)
+    source, design, truth = _simulated(model, data, SPARE * repeats, fixed, seed)
+    chosen = _valid_draws(design, truth)
+    chosen = np.random.default_rng(seed).permutation(chosen) if isinstance(model, Fit) else chosen
+    chosen = chosen[:repeats]
     if len(chosen) < repeats:
         hint = "Narrow the priors, or give the parameters values in `fixed`."
         raise Error("most draws from this prior lead to invalid or overflowing data", hint=hint)
@@ -139,15 +186,17 @@ def _refit_all(
         program, dialect = (
             (fitted.program, fitted.dialect) if isinstance(fitted, Model) else (read_model(fitted), None)
         )
-    datasets = [replace(design.data, values=simulation.data(each)) for each in chosen]
+    datasets = [replace(design.data, values=design.filled(truth, draw)) for draw in chosen]
     if fitted is not None:  # its own data block makes what it needs
-        supplied = {*source.bound.supplied.values, *design.observed}
-        datasets = [replace(each, values={name: each.values[name] for name in supplied}) for each in datasets]
+        datasets = [dataset.only({*source.bound.supplied.values, *design.observed}) for dataset in datasets]
 
-    followed = _followed(simulation, Model(program, datasets[0], dialect), monitor)
-    truths = {name: np.where(mask, simulation[name][0, chosen], np.nan) for name, mask in followed.items()}
-    jobs = [{name: values[each] for name, values in truths.items()} for each in range(repeats)]
-    seeds = np.random.default_rng(simulation.seed).integers(2**32, size=repeats).tolist()
+    followed = _followed(truth, design, Model(program, datasets[0], dialect), monitor)
+    values = [part.read(truth.cell_draws)[0] for part in followed]
+    jobs = [
+        [Truth(part.name, part.places, own[draw]) for part, own in zip(followed, values, strict=True)]
+        for draw in chosen
+    ]
+    seeds = np.random.default_rng(seed).integers(2**32, size=repeats).tolist()
     tables = spread(executor, program, partial(_refit, program, dialect), datasets, jobs, seeds)
     table = pd.concat(dict(enumerate(tables)), names=["repeat"])
     if failed := int((~table["converged"]).groupby("repeat").any().sum()):
@@ -156,41 +205,64 @@ def _refit_all(
     return table
 
 
-def _followed(simulation: Simulation, fitted: Model, monitor: str | Sequence[str] | None) -> dict[str, Mask]:
+def _simulated(model: Any, data: Any, count: int, fixed: Any, seed: int) -> tuple[Model, Design, Samples]:
+    if not isinstance(model, Fit):
+        source = compile(model, data)
+        simulation = simulate(source, draws=count, fixed=fixed, seed=seed)
+        return source, simulation.design, simulation
+    if data is not None or fixed is not None:
+        raise Error("a fit brings its own data and true values", hint="For others, pass fit.model.")
+    return model.model, design_of(model.model), predict(model, draws=count, seed=seed)
+
+
+def _followed(
+    truth: Samples, design: Design, fitted: Model, monitor: str | Sequence[str] | None
+) -> list[Selection]:
     """The elements to report: by default, the unknowns that both models have and the data inform."""
-    bound, source, found = fitted.bound, simulation.model.bound, {}
-    sampled = bound.graph.mask(fitted.roles.unknowns(bound.graph))
-    shared = [
-        name
-        for name in dict.fromkeys(each.statement.target.name for each in fitted.roles.sampled)
-        if name in source.defined and source.variables[name].shape == bound.variables[name].shape
-    ]
-    for name in (each for each in shared if not monitor and each not in simulation.design.observed):
-        found[name] = sampled[bound.variables[name]]
+    nodes, source, found = Nodes(fitted.bound, fitted.roles), truth.nodes.bound, []
+    is_sampled = fitted.bound.graph.mask(fitted.roles.unknowns(fitted.bound.graph))
+    for name in () if monitor else nodes.parameters:
+        cells = fitted.bound.variables[name]
+        if (
+            name in source.defined
+            and name not in design.observed
+            and source.variables[name].shape == cells.shape
+        ):
+            found.append(truth.nodes.find(name).take(np.flatnonzero(is_sampled[cells])))
     for key in [monitor] if isinstance(monitor, str) else monitor or ():
-        name, cells, places = select(fitted, key)
-        if select(simulation.model, key)[1].shape != cells.shape or name not in source.defined:
-            raise Error(f"{name} has no true value of its size in the model that makes the data")
-        found.setdefault(name, np.zeros(cells.shape, bool)).flat[places] = True
+        estimated = nodes.find(key)
+        if key not in truth or truth.nodes.find(key).whole.shape != estimated.whole.shape:
+            raise Error(f"{estimated.name} has no true value of its size in the model that makes the data")
+        found.append(replace(truth.nodes.find(key), places=estimated.listed().places))
     if not found:
         raise Error("there is no parameter to recover", hint="Name the nodes to follow in `monitor`.")
     return found
 
 
-def _valid_draws(simulation: Simulation) -> list[int]:
+def _valid_draws(design: Design, truth: Samples) -> Ids:
     """Choosing by the data alone leaves each posterior, and so the ranks, as they should be."""
-    if not simulation.design.observed:
+    if not design.observed:
         hint = "Give each observed node any possible values, to mark which elements are data."
         raise Error("the data have no observations to simulate", hint=hint)
-    valid = np.ones(simulation.shape[1], bool)
-    for name, observed in simulation.design.observed.items():
-        cells = simulation.model.bound.variables[name][observed]
-        valid &= np.isfinite(simulation.cell_draws[cells][0]).all(axis=1)
-    return np.flatnonzero(valid).tolist()
+    is_valid = np.ones(truth.shape[1], bool)
+    for name, elements in design.observed.items():
+        is_valid &= np.isfinite(truth.cell_draws[truth.nodes.bound.variables[name][elements]][0]).all(axis=1)
+    return np.flatnonzero(is_valid)
+
+
+def _parameter_names(selection: Selection) -> list[str]:
+    """A matrix such as people by conditions is a parameter for each condition: `v[,1]`, `v[,2]`."""
+    shape = selection.whole.shape
+    if len(shape) < 2 or selection.whole.size > MOST_PARAMETERS_OF_ONE_ARRAY * max(shape):
+        return [selection.name] * selection.places.size
+    subscripts = (np.transpose(np.unravel_index(selection.places, shape)) + 1).astype(str)
+    subscripts[:, np.argmax(shape)] = ""
+    stem = selection.name if selection.is_variable else f"({selection.name})"
+    return [f"{stem}[{','.join(row)}]" for row in subscripts]
 
 
 def _refit(
-    program: ir.Program, dialect: ir.Dialect | None, data: DataFile, truths: dict[str, Floats], seed: int
+    program: ir.Program, dialect: ir.Dialect | None, data: DataFile, truths: list[Truth], seed: int
 ) -> "pd.DataFrame":
     """Takes only plain values, so that it can run in another process. Each process compiles once."""
     import pandas as pd
@@ -199,12 +271,10 @@ def _refit(
     model, request = Model(program, data, dialect), Request()
     sampled, runs = sample_posterior(model.targets, model.roles, request, np.random.SeedSequence(seed))
     fit = Fit(model, sampled, runs, None, seed, request.timings)
-    followed = {name: ~np.isnan(each) for name, each in truths.items()}
-    names = [element_name(name, index) for name, mask in followed.items() for index in np.argwhere(mask)]
-    truth = np.concatenate([np.asarray(truths[name])[mask] for name, mask in followed.items()])
-    draws = np.concatenate([fit[name][:, :, mask] for name, mask in followed.items()], axis=2).reshape(
-        -1, len(truth)
-    )
+    parts = [replace(fit.nodes.find(own.name), places=own.places) for own in truths]
+    names = [name for part in parts for name in part.element_names()]
+    truth = np.concatenate([own.values for own in truths])
+    draws = np.concatenate([fit.read(part) for part in parts], axis=2).reshape(-1, len(truth))
     below, ties = (draws < truth).sum(axis=0), (draws == truth).sum(axis=0)
     low, high = np.quantile(draws, [0.025, 0.975], axis=0)
     table = {
@@ -215,5 +285,7 @@ def _refit(
         "97.5%": high,
         "rank": (below + np.random.default_rng(seed).random(len(truth)) * (ties + 1)) / (len(draws) + 1),
         "converged": fit.converged,
+        "parameter": [name for part in parts for name in _parameter_names(part)],
     }
-    return pd.DataFrame(table, index=pd.Index(names, name="node"))
+    rows = pd.DataFrame(table, index=pd.Index(names, name="node"))
+    return rows[~rows.index.duplicated() & ~np.isnan(truth)]

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import dsl
 from dsl.backend.analysis.prior import forked
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.store import Floats, joined
+from dsl.evaluation.evidence import evidence
 from dsl.fit import Fit
 from dsl.grammar import ir
 from dsl.grammar.errors import Error, suggestion
 from dsl.inputs import overridden, read_given, read_sources
-from dsl.model import compile
+from dsl.model import Model, compile
 from dsl.priors.editing import with_priors
 from dsl.sampling import sample_as_a_step
 
@@ -179,8 +179,8 @@ def sweep(
     )
 
 
-def _with_constant(model: Any, data: Any, name: str, value: float) -> "dsl.Model":
-    if isinstance(model, dsl.Model):
+def _with_constant(model: Any, data: Any, name: str, value: float) -> Model:
+    if isinstance(model, Model):
         base = compile(model, data).with_data({name: value})
     else:
         found = read_sources(model, data, None)
@@ -200,8 +200,8 @@ def _evidence(fits: dict[Any, Fit], against: Any, title: str, seed: int | None) 
     for key, fit in fits.items():
         other = compile(against, fit.model.bound.supplied)
         if rival is None or title in ir.names(*ir.expressions(other.program)):
-            rival = dsl.evidence(other, seed=seed)
-        own = dsl.evidence(fit, seed=seed)
+            rival = evidence(other, seed=seed)
+        own = evidence(fit, seed=seed)
         rows[key] = own.log, np.exp(own.log - rival.log), math.hypot(own.error, rival.error)
     columns = ["log_evidence", "bayes_factor", "log_error"]
     return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis(title)

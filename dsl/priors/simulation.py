@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from dsl.backend.analysis.roles import Roles
-from dsl.backend.binding.factors import Factor
+from dsl.backend.estimators.forward import add_forward_draws
 from dsl.backend.estimators.prior import Prior
-from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Floats
 from dsl.backend.sampling.draws import Draws
 from dsl.backend.sampling.run import Run
@@ -20,8 +18,8 @@ from dsl.fit import Samples
 from dsl.grammar.errors import Error
 from dsl.grammar.files import FilePath
 from dsl.grammar.limits import STORED_VALUES
-from dsl.model import prepare
-from dsl.priors.design import Design, design_of
+from dsl.model import Model, prepare
+from dsl.priors.design import Design, design_of, prior_model
 from dsl.results.record import Record
 from dsl.verdict import SamplingWarning
 
@@ -32,8 +30,8 @@ if TYPE_CHECKING:
 class Simulation(Samples):
     """Made by `dsl.simulate`. It is indexed like a fit with one chain."""
 
-    def __init__(self, design: Design, draws: Draws, seed: int, record: Record) -> None:
-        super().__init__(design.prior, draws, seed, record)
+    def __init__(self, prior: Model, design: Design, draws: Draws, seed: int, record: Record) -> None:
+        super().__init__(prior, draws, seed, record)
         self.design = design
 
     @cached_property
@@ -61,10 +59,7 @@ class Simulation(Samples):
         """The data that were given, with one draw in place of the observations. NA stays NA."""
         if not 0 <= draw < self.shape[1]:
             raise Error(f"there is no draw {draw}: they run from 0 to {self.shape[1] - 1}")
-        values, variables = dict(self.design.data.values), self.model.bound.variables
-        for name, observed in self.design.observed.items():
-            values[name] = np.where(observed, self.cell_draws[variables[name]][0, draw], values[name])
-        return values
+        return self.design.filled(self, draw)
 
     def to_datatree(self) -> "xr.DataTree":
         """ArviZ's `prior` and `prior_predictive` groups."""
@@ -104,35 +99,19 @@ def simulate(
     """
     whole("draws", draws, 1)
     seed = whole("seed", np.random.default_rng().integers(2**32) if seed is None else seed, 0)
-    design = design_of(prepare(model, data, dialect, reusable=True, seed=seed), fixed, keep, observed)
+    source = prepare(model, data, dialect, reusable=True, seed=seed)
+    design = design_of(source, keep, observed)
+    prior = prior_model(source, design, fixed, keep)
     for_restricted, for_rest = np.random.SeedSequence(seed).spawn(2)
-    result, runs = Draws(design.prior.bound, (1, draws)), list[Run]()
+    result, runs = Draws(prior.bound, (1, draws)), list[Run]()
 
     def note(run: Run) -> None:
         inspect(run)
         runs.append(run)
 
-    if (cells := design.prior.roles.unknowns(design.prior.bound.graph)).size:
+    if (cells := prior.roles.unknowns(prior.bound.graph)).size:
         STORED_VALUES.check(float(draws) * cells.size, "this simulation")
-        values = Prior(design.prior.bound).draws(cells, draws, for_restricted, note)
+        values = Prior(prior.bound).draws(cells, draws, for_restricted, note)
         result.add(cells, lambda _: values, for_restricted)
-    add_forward_draws(result, design.prior.roles.forward, for_rest)
-    return Simulation(design, result, seed, replace(Record.of(runs), statistics={}))
-
-
-def add_forward_draws(draws: Draws, factors: list[Factor], seed: np.random.SeedSequence) -> None:
-    """Draw these factors from their parents, in three groups that are each drawn when first asked for.
-
-    The groups are the parameters, the series that feed back on themselves, and the childless nodes. The last
-    two are the many, and the first can be looked at without them.
-    """
-    graph = draws.model.graph
-    cone = Cone(graph, [cells for factor in factors for cells in factor.parents])
-    in_series = graph.mask(*(part.ids for stage in cone.stages if stage.edges for part in stage.parts))
-    after_series, groups = cone.descendants(in_series), list[list[Factor]]([[], [], []])
-    for factor in factors:
-        is_parent, is_late = (factor.rows_with(marked, factor.x) for marked in (cone.reached, after_series))
-        for group, rows in zip(groups, (is_parent & ~is_late, is_parent & is_late, ~is_parent), strict=True):
-            group += factor.where(rows)
-    for group, own_seed in zip(groups, seed.spawn(len(groups)), strict=True):
-        draws.add_forward(Roles(forward=group), own_seed)
+    add_forward_draws(result, prior.roles.forward, for_rest)
+    return Simulation(prior, design, result, seed, replace(Record.of(runs), statistics={}))

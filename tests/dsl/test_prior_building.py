@@ -167,3 +167,18 @@ def test_complexity_is_the_share_of_outcomes_that_a_model_allows():
     assert dsl.complexity(normal, within=(-50, 50)) == pytest.approx(2 * special.ndtri(0.975) / 100, rel=0.02)
     with pytest.raises(dsl.Error, match="within="):
         dsl.complexity(normal)
+
+
+GRID = """model { p[1:2] ~ ddirch(w)
+  for (i in 1:N) { for (j in 1:2) { a[i, j] ~ dunif(0, 1) }  b[i] ~ dunif(0, 1) } }"""
+
+
+def test_one_elements_prior_is_replaced_and_the_others_keep_theirs():
+    priors = ["a[2, 1] ~ dunif(5, 6)", dsl.maxent("b[3]", lower=7, upper=8), "gap <- b[3] - b[1]"]
+    model = dsl.with_priors(GRID, priors, {"N": 4, "w": [1, 1]})
+    simulation = dsl.simulate(model, {"N": 5}, draws=1, seed=1)
+    np.testing.assert_array_equal(np.floor(simulation["a"][0, 0]), [[0, 0], [5, 0], [0, 0], [0, 0], [0, 0]])
+    np.testing.assert_array_equal(np.floor(simulation["b"][0, 0]), [0, 0, 7, 0, 0])
+    assert simulation["gap"] == simulation["b[3]"] - simulation["b[1]"]
+    with pytest.raises(dsl.Error, match="is one node"):
+        dsl.with_priors(model, "p[1] ~ dunif(0, 1)")

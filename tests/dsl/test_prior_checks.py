@@ -106,3 +106,19 @@ def test_other_processes_give_the_same_result_and_discrete_ranks_are_uniform():
         spread = dsl.calibrate(model, data, repeats=100, seed=1, executor=pool)
     pd.testing.assert_frame_equal(spread.table, dsl.calibrate(model, data, repeats=100, seed=1).table)
     assert spread.calibrated
+
+
+def test_recovery_across_people_has_the_correlation_that_theory_predicts():
+    """With equal variances between people and of the noise, truth and estimate correlate by 1/sqrt(2)."""
+    model = """model { for (p in 1:300) { for (c in 1:2) {
+      v[p, c] ~ dnorm(9 * c, 1)  y[p, c] ~ dnorm(v[p, c], 1) } } }"""
+    fit = dsl.sample(
+        model, {"y": np.random.default_rng(0).normal([9, 18], 2**0.5, (300, 2))}, seed=1, progress=False
+    )
+    found = dsl.recover(fit, repeats=2, monitor=["v", "v[, 2] - v[, 1]"], seed=1)
+    table = found.by_parameter()
+    assert list(table.index) == ["v[,1]", "v[,2]", "v[, 2] - v[, 1]"]
+    assert table["correlation"].to_numpy() == pytest.approx(0.5**0.5, abs=0.07)
+    panel = found.plot("v[,2]").axes[0]
+    shown = found.table[found.table["parameter"] == "v[,2]"]
+    np.testing.assert_allclose(panel.collections[-1].get_offsets(), shown[["truth", "mean"]])
