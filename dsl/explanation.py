@@ -8,6 +8,7 @@ from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.factors import BoundModel
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Ids, joined
+from dsl.backend.kernels.rules import assign
 from dsl.backend.lowering.target import Target
 from dsl.grammar.errors import Span
 
@@ -50,11 +51,10 @@ def _treatment(target: Target) -> list[tuple[str, Ids]]:
     kept = target.graph.resolve(target.kept)
     walled = Cone(target.graph, [target.state.walled], [kept]).reached
     return [
-        ("Given by the stages above the cut", target.given),
-        ("Sampled by Hamiltonian Monte Carlo", target.unknowns_at(places < target.smooth)),
-        (
-            "Sampled by slice updates, as they have no useful gradient",
-            target.unknowns_at(places >= target.smooth),
+        ("Given by the levels above the cut", target.given),
+        *(
+            (f"Sampled by {rule.description}", target.unknowns_at(chosen))
+            for rule, chosen in assign(target).items()
         ),
         *(
             (f"  {words}", joined([block.cells for block in blocks if block.kind == kind]))

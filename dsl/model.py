@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dsl.backend.adaptation.start import find_starts, first_settings
+from dsl.backend.analysis.cuts import split_at_cuts
 from dsl.backend.analysis.joint import log_joint
 from dsl.backend.analysis.roles import assign_roles
 from dsl.backend.binding import bind
 from dsl.backend.graph.program import Program
+from dsl.backend.lowering.differentiable import differentiable
 from dsl.backend.lowering.target import Target, compile_target
-from dsl.backend.sampling.cut import split_at_cuts
 from dsl.backend.sampling.draws import Draws
 from dsl.explanation import explain
 from dsl.grammar import ir
@@ -22,6 +23,7 @@ from dsl.inputs import Sources, dialect_named, overridden, read_given, read_sour
 from dsl.stages import print_stage
 
 if TYPE_CHECKING:
+    from dsl.backend.sampling.log_density import LogDensity
     from dsl.pictures.graph import GraphicalModel
 
 
@@ -58,6 +60,17 @@ class Model:
             compile_target(self.bound, roles, not self._reusable, given=given, without=frozenset())
             for roles, given in stages
         ]
+
+    @cached_property
+    def differentiable_target(self) -> Target:
+        """What `density` and `sampler="nuts"` work on."""
+        return differentiable(self.targets)
+
+    def density(self) -> "LogDensity":
+        """The posterior as a pure JAX function of an unconstrained vector, for your own algorithms."""
+        from dsl.backend.sampling.log_density import LogDensity
+
+        return LogDensity(self.differentiable_target)
 
     def with_data(self, data: Any) -> "Model":
         """The same model with some or all of its data replaced."""

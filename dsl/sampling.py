@@ -42,6 +42,7 @@ def sample(
     progress: bool = True,
     checkpoint: FilePath | None = None,
     executor: Executor | None = None,
+    sampler: str = "auto",
 ) -> Fit:
     """Sample a BUGS model's posterior.
 
@@ -50,11 +51,13 @@ def sample(
     or lists of them. Starting values are optional, and may be partial.
     With `draws=None`, sampling goes on until the chains have converged or the budget is spent.
     Ctrl-C returns the draws so far. With a `checkpoint` file, the same call resumes a run that was killed.
-    An `executor` runs the chains on its workers.
+    An `executor` runs the chains on its workers. `sampler="nuts"` runs BlackJAX's own NUTS, as a second
+    opinion.
     """
     check_counts(chains=chains, warmup=warmup, draws=draws, thin=thin, seed=seed)
+    _check_sampler(sampler, checkpoint, executor)
     monitor = [monitor] if isinstance(monitor, str) else monitor
-    request = Request(chains, warmup, draws, thin, keeps_interrupted=True, executor=executor)
+    request = Request(chains, warmup, draws, thin, keeps_interrupted=True, executor=executor, sampler=sampler)
     with running(request, progress, checkpoint, seed) as seed:
         with request.timed("compile"):
             found = model if isinstance(model, Model) else read_sources(model, data, dialect)
@@ -68,7 +71,7 @@ def sample(
             nodes = Nodes(compiled.bound, compiled.roles)
             for key in monitor or ():
                 nodes.find(key)
-            targets = compiled.targets
+            targets = [compiled.differentiable_target] if sampler == "nuts" else compiled.targets
         sampled, runs = sample_posterior(targets, compiled.roles, request, np.random.SeedSequence(seed))
     return Fit(compiled, sampled, runs, monitor, seed, request.timings, judged(runs, request))
 
@@ -79,6 +82,13 @@ def sample_as_a_step(model: Model, **options: Any) -> Fit:
     if any(run.interrupted for run in fit.runs):
         raise KeyboardInterrupt
     return fit
+
+
+def _check_sampler(sampler: str, checkpoint: FilePath | None, executor: Executor | None) -> None:
+    if sampler not in ("auto", "nuts"):
+        raise Error(f'sampler must be "auto" or "nuts", not {sampler!r}')
+    if sampler == "nuts" and (checkpoint is not None or executor is not None):
+        raise Error('sampler="nuts" takes no checkpoint and no executor', hint="Leave out one or the other.")
 
 
 def _follow_script(request: Request, found: Sources, model: Model, has_inits: bool) -> None:

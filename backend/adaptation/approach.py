@@ -1,107 +1,121 @@
 """Bring chains from their starting points to where the posterior has its mass.
 
 More scouts than chains set out. Those that end on a plateau, or in a mode of negligible mass, are dropped.
-Modes of comparable mass are kept, so that R-hat can show them.
+Modes of comparable mass are kept, so that exploration can weigh them.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from dsl.backend.adaptation.metric import Metric, diagonal_scale
+from dsl.backend.adaptation.metric import diagonal_scale
 from dsl.backend.adaptation.start import find_starts
 from dsl.backend.graph.store import Floats, Mask
 from dsl.backend.kernels.protocol import Statistic
+from dsl.backend.kernels.tuning import Metric, Tuning
 from dsl.backend.runtime.chains import Chain, Runner, Trace
-from dsl.backend.runtime.legs import Tuned
 
-LEG, LEAST_LEGS, MOST_LEGS = 14, 3, 30
-SCOUT_LEAPFROGS, LEG_WORK = (4, 24), 600_000  # a cheap model can afford longer trajectories
-SCOUT_LENGTH, SCOUT_ACCEPTANCE = 4.0, 0.75
-PATIENCE = 6  # a scout goes on if, at its present rate, it could catch up within this many legs
-AGREEMENT, EXTRA_SCOUTS = 0.5, 10
+STRETCH = 14  # iterations between a scout's changes of scale: about the least that show a spread
+LEAST_STRETCHES, MOST_STRETCHES = 3, 30
+LEAST_LEAPFROGS, MOST_LEAPFROGS = 4, 24
+STRETCH_WORK = 600_000  # about what a call costs in Python, so a cheap model's longer trajectories are free
+SCOUT_LENGTH, SCOUT_ACCEPTANCE = 4.0, 0.75  # bolder than a chain's, since a scout only has to arrive
+PATIENCE = 6  # a scout goes on if, at its present rate, it could catch up within this many stretches
+EXTRA_SCOUTS = 10  # set out where half or more of the first ones got lost
 NEGLIGIBLE_LOG_MASS = 10.0
 
 
-def log_masses(trace: Trace, previous: Floats) -> Floats:
+def log_masses(trace: Trace, previous_scale: Floats) -> Floats:
     """A rough log of the mass of the mode that each chain is in: its height times its volume."""
     smooth, half = trace.gradients.shape[-1], trace.positions.shape[1] // 2
-    scale = diagonal_scale(trace.positions[..., :smooth], trace.gradients, previous, 10)
+    scale = diagonal_scale(trace.positions[..., :smooth], trace.gradients, previous_scale, 10)
     scale = np.concatenate([scale, trace.positions[..., smooth:].std(axis=1) + 1e-12], axis=-1)
-    return trace.statistics[:, half:, Statistic.LOG_DENSITY].mean(axis=1) + np.log(scale).sum(axis=-1)
+    return trace.column(Statistic.LOG_DENSITY)[:, half:].mean(axis=1) + np.log(scale).sum(axis=-1)
 
 
 def competitive(masses: Floats, size: int, best: float | None = None) -> Mask:
-    """The margin grows with the size, as the error of the estimates does."""
-    return (
-        masses
-        >= (masses.max() if best is None else best) - NEGLIGIBLE_LOG_MASS - 2 * np.sqrt(size) - 0.1 * size
-    )
+    """Which rough masses may matter. Their noise grows as the root of the size, and their bias with it."""
+    margin = NEGLIGIBLE_LOG_MASS + 2 * np.sqrt(size) + 0.1 * size
+    return masses >= (masses.max() if best is None else best) - margin
 
 
 def approach(
     runner: Runner, settings: Floats, given: list[Floats], count: int, rng: np.random.Generator
 ) -> list[Chain]:
-    """`count` chains. Those with a given start keep to wherever it leads."""
+    """`count` chains. The first ones go on from the given starts."""
     starts = [*given, *find_starts(runner.target, settings, max(count, 4) + 1, rng, known=given)]
     scouts, masses = scout(runner, settings, np.array(starts), -np.inf, rng)
-    if competitive(masses, runner.size).mean() <= AGREEMENT:
+    if competitive(masses, runner.size).mean() <= 0.5:
         others = find_starts(runner.target, settings, EXTRA_SCOUTS, rng, known=starts)
         more, more_masses = scout(runner, settings, others, masses.max(), rng)
         scouts, masses = scouts + more, np.append(masses, more_masses)
-    good = np.flatnonzero(competitive(masses, runner.size))
-    good = good[good >= len(given)] if (good >= len(given)).any() else good
-    chosen = [*range(len(given)), *np.resize(good, count - len(given))]
-    if masses.argmax() not in chosen and len(given) < count:
+    chosen = np.resize(np.flatnonzero(competitive(masses, runner.size)), count)
+    if masses.argmax() not in chosen:
         chosen[-1] = masses.argmax()
     return [
-        replace(scouts[each], rng=own, tuned=replace(scouts[each].tuned, acceptance=Tuned.acceptance))
-        for each, own in zip(chosen, rng.spawn(count), strict=True)
+        replace(scouts[place], rng=own, tuning=replace(scouts[place].tuning, acceptance=Tuning.acceptance))
+        for place, own in zip(chosen, rng.spawn(count), strict=True)
     ]
 
 
 def scout(
-    runner: Runner, settings: Floats, starts: Floats, best: float, rng: np.random.Generator
+    runner: Runner,
+    settings: Floats,
+    starts: Floats,
+    best_mass: float,
+    rng: np.random.Generator,
+    scales: Floats | None = None,
 ) -> tuple[list[Chain], Floats]:
-    """Short runs, each with a diagonal metric of its own, while they rise fast enough to matter."""
-    smooth, log_step = runner.smooth, -0.25 * np.log(runner.smooth + 1) - 0.5
-    widths = 4 + np.abs(starts[:, smooth:]).max(axis=0)  # between walls, coordinates keep the model's units
-    leapfrogs = int(np.clip(LEG_WORK / (LEG * runner.cost), *SCOUT_LEAPFROGS))
-    tuned = Tuned(Metric(np.ones(smooth)), widths, settings, SCOUT_LENGTH, SCOUT_ACCEPTANCE, leapfrogs)
-    scales = 1 / np.sqrt(1 + np.abs(runner.gradients(starts, tuned)[1]))
+    """Short runs, each with a diagonal metric of its own, while they rise fast enough to matter.
+
+    Returns the scouts and the rough log mass around each. `scales` are guesses for the smooth coordinates.
+    """
+    smooth, count = runner.smooth, len(starts)
+    usual_log_step = -0.25 * np.log(smooth + 1) - 0.5  # what suits a standard normal of this size
+    tuning = replace(
+        runner.first_tuning(settings),
+        widths=4
+        + np.abs(starts[:, smooth:]).max(axis=0),  # between walls, coordinates keep the model's units
+        lengths=(SCOUT_LENGTH,),
+        acceptance=SCOUT_ACCEPTANCE,
+        most_leapfrogs=int(
+            np.clip(STRETCH_WORK / (STRETCH * runner.gradient_work), LEAST_LEAPFROGS, MOST_LEAPFROGS)
+        ),
+    )
+    scales = 1 / np.sqrt(1 + np.abs(runner.evaluate(starts, tuning)[1])) if scales is None else scales.copy()
     scouts = [
-        Chain(start, own, tuned, log_step) for start, own in zip(starts, rng.spawn(len(starts)), strict=True)
+        Chain(start, own, tuning, np.array([usual_log_step]))
+        for start, own in zip(starts, rng.spawn(count), strict=True)
     ]
-    heights, masses = np.full((2, len(starts)), -np.inf)
-    active, rises = np.arange(len(starts)), np.zeros(len(starts))
+    heights, masses = np.full((2, count), -np.inf)
+    active, rises = np.arange(count), np.zeros(count)
+    chance_rise = 1 + np.sqrt(runner.size)  # the log density of a settled chain varies by about this much
     # Every other scout holds its random labels until the rest fits, or one label would take all the data.
-    frozen = (np.arange(len(starts)) % 2 == 0) & (0 < smooth < runner.size)
-    for leg in range(MOST_LEGS):
-        for each in active:
-            scouts[each].tuned = replace(
-                scouts[each].tuned, metric=Metric(scales[each]), sweeping=not frozen[each]
-            )
-            scouts[each].log_step = (scouts[each].log_step + log_step) / 2
-        trace = runner.advance([scouts[each] for each in active], LEG, gains=1.0)
+    frozen = (np.arange(count) % 2 == 0) & (0 < smooth < runner.size)
+    for stretch in range(MOST_STRETCHES):
+        for place in active:
+            chain = scouts[place]
+            chain.tuning = replace(chain.tuning, metrics=(Metric(scales[place]),), sweeping=not frozen[place])
+            chain.log_steps = (chain.log_steps + usual_log_step) / 2  # a new scale outdates the step size
+        trace = runner.advance([scouts[place] for place in active], STRETCH, gains=1.0)
         masses[active] = log_masses(trace, scales[active])
-        scales[active] = diagonal_scale(
-            trace.positions[:, 2:, :smooth], trace.gradients[:, 2:], scales[active], 5
-        )
-        for each, positions in zip(active, trace.positions, strict=True) if widths.size else ():
-            wider = np.maximum(scouts[each].tuned.widths, 4 * np.ptp(positions[:, smooth:], axis=0))
-            scouts[each].tuned = replace(scouts[each].tuned, widths=wider)
-        height = trace.statistics[:, LEG // 2 :, Statistic.LOG_DENSITY].mean(axis=1)
-        rises[active] = (
-            np.nan_to_num(np.maximum(height - heights[active], 0), posinf=1e300)
-            if np.isfinite(height).any()
-            else 0
-        )
+        later = trace.select(np.s_[:, 2:])
+        scales[active] = diagonal_scale(later.positions[..., :smooth], later.gradients, scales[active], 5)
+        for place, positions in zip(active, trace.positions, strict=True) if smooth < runner.size else ():
+            widths = np.maximum(scouts[place].tuning.widths, 4 * np.ptp(positions[:, smooth:], axis=0))
+            scouts[place].tuning = replace(scouts[place].tuning, widths=widths)
+
+        height = trace.column(Statistic.LOG_DENSITY)[:, STRETCH // 2 :].mean(axis=1)
+        with np.errstate(invalid="ignore"):
+            rises[active] = np.nan_to_num(np.maximum(height - heights[active], 0), posinf=1e300)
         heights[active] = np.maximum(height, heights[active])
-        thawed = frozen & ((rises <= 1 + np.sqrt(runner.size)) | (leg >= MOST_LEGS // 2))
+        thawed = frozen & ((rises <= chance_rise) | (stretch >= MOST_STRETCHES // 2))
         frozen &= ~thawed
         heights[thawed], rises[thawed] = -np.inf, 1e300
-        hopeful = frozen | competitive(masses + PATIENCE * rises, runner.size, max(best, masses.max()))
-        active = np.flatnonzero(((rises > 1 + np.sqrt(runner.size)) & hopeful) | (leg + 1 < LEAST_LEGS))
+        hopeful = frozen | competitive(masses + PATIENCE * rises, runner.size, max(best_mass, masses.max()))
+        active = np.flatnonzero(((rises > chance_rise) & hopeful) | (stretch + 1 < LEAST_STRETCHES))
         if not active.size:
             break
+    for chain in scouts:
+        chain.tuning = replace(chain.tuning, sweeping=True)
     return scouts, masses

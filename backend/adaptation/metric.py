@@ -4,33 +4,16 @@ The geometric mean of the draws' covariance and the inverse of the gradients' is
 posterior however poorly the chains have mixed (Seyboldt, Carlson and Carpenter, 2026).
 """
 
-from dataclasses import dataclass, field
-
 import numpy as np
 
 from dsl.backend.graph.store import Floats
-from dsl.backend.kernels.protocol import BLOCK
+from dsl.backend.kernels.tuning import BLOCK, Metric, most_directions
 
-MOST_DIRECTIONS, MOST_ENTRIES = 96, 200_000
-WORTH_A_DIRECTION = 2.0  # the least factor by which its variance must differ from 1
-RIDGE, FITTED_SHARE = 1e-5, 0.75
-MOST_SUBSPACE = 500
-
-
-@dataclass(frozen=True)
-class Metric:
-    scale: Floats
-    directions: Floats = field(default_factory=lambda: np.empty((0, 0)))
-    variances: Floats = field(default_factory=lambda: np.empty(0))
-
-    def momenta(self, noise: Floats) -> Floats:
-        if self.variances.size:
-            noise = noise + ((noise @ self.directions.T) * (self.variances**-0.5 - 1)) @ self.directions
-        return noise / self.scale
-
-
-def most_directions(size: int) -> int:
-    return BLOCK * max(1, -(-min(size, MOST_DIRECTIONS, MOST_ENTRIES // max(size, 1)) // BLOCK))
+# The least factor by which a direction's variance must differ from 1. In a small model, directions are free.
+WORTH_A_DIRECTION, WORTH_A_CHEAP_DIRECTION = 2.0, 1.2
+FITTED_SHARE = 0.75  # of the draws choose the directions, and the rest measure them
+RIDGE = 1e-5  # keeps a covariance of few draws invertible
+MOST_SUBSPACE = 500  # coordinates for which a full eigendecomposition costs less than a window of warm-up
 
 
 def diagonal_scale(positions: Floats, gradients: Floats, previous: Floats, change: float = 1e3) -> Floats:
@@ -69,7 +52,7 @@ def estimate_metric(positions: Floats, gradients: Floats, previous: Floats) -> M
     spreads = [np.square(each[held_out] @ directions).sum(axis=0) + 1e-12 for each in (x, g)]
     variances = np.sqrt(spreads[0] / spreads[1])
     gain = np.abs(np.log(variances))
-    worth = np.log(WORTH_A_DIRECTION if size > 4 * BLOCK else 1.2)
+    worth = np.log(WORTH_A_DIRECTION if size > 4 * BLOCK else WORTH_A_CHEAP_DIRECTION)
     kept = np.argsort(-gain)[: min(BLOCK * -(-int((gain > worth).sum()) // BLOCK), most_directions(size))]
     return Metric(scale, directions[:, kept].T, variances[kept])
 

@@ -9,13 +9,15 @@ from dsl.backend.binding.factors import Constraint, Factor
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.program import BATCH_VALUES, Program
 from dsl.backend.graph.store import Floats, Mask, joined
-from dsl.backend.lowering.target import Target
+from dsl.backend.lowering.target import Settings, Target
 from dsl.grammar.errors import Error
 
-CANDIDATES = 16
-MOST_REPAIRS, PATIENCE = 1500, 25
-MOST_INVERSIONS = 200
-MOST_CLIMBS, MOST_FAILURES = 400, 3
+CANDIDATES = 16  # random points for each start: the best of so many is seldom in an extreme place
+# The limits below only end a search that is going nowhere, after a few seconds.
+MOST_REPAIRS, MOST_CLIMBS = 1500, 400
+PATIENCE = 25  # rounds without a gain, after which a search looks further afield or stops
+MOST_FAILURES = 3  # of repairs, before the starts that were found serve for all
+MOST_INVERSIONS = 200  # levels of a hierarchy, or links of an order
 
 
 class NoStart(Error):
@@ -24,7 +26,7 @@ class NoStart(Error):
 
 def first_settings(target: Target, given: Floats | None = None) -> Floats:
     count = len(target.standardised)
-    return np.concatenate([np.ones(count), np.zeros(count), np.empty(0) if given is None else given])
+    return Settings(np.ones(count), np.zeros(count), np.empty(0) if given is None else given).flat
 
 
 def find_starts(
@@ -45,7 +47,7 @@ def find_starts(
 def _search(target: Target, settings: Floats, count: int, rng: np.random.Generator) -> Floats:
     """The best of a few random points each, or else the nearest to possible, repaired."""
     if twin := target.unwalled:
-        own = first_settings(twin, settings[len(settings) - len(target.given) :])
+        own = first_settings(twin, target.named(settings).given)
         values = np.full((count, target.graph.size), np.nan)
         values[:, twin.kept] = twin.values(_climb(twin, own, find_starts(twin, own, count, rng), rng), own)[0]
         starts = [position_from(target, settings, each, np.zeros(len(target.position))) for each in values]
@@ -149,7 +151,7 @@ def no_start(target: Target, settings: Floats, point: Floats) -> NoStart:
     """Name a statement that is impossible at the best point found."""
     model, graph = target.model, target.model.graph.fork()
     values = target.values(point[None], settings)[0]
-    given = settings[None, len(settings) - len(target.given) :]
+    given = target.named(settings).given[None]
     hint = "Check that the priors allow these data, or pass starting values as `inits`."
     summed = Cone(graph, target.stated_roles.roots, [target.unknowns]).descendants(
         graph.mask(target.summation.cells)
@@ -180,22 +182,29 @@ def no_start(target: Target, settings: Floats, point: Floats) -> NoStart:
 
 def position_from(target: Target, settings: Floats, values: Floats, point: Floats) -> Floats:
     """The position at which the unknowns have these values, by cell. Where one is NaN, `point` stands."""
-    program, point = target.inverse(values), point.copy()
-    places = target.place[joined([each.coordinates for each in target.coordinates.blocks])]
+    cells = joined([block.cells for block in target.coordinates.blocks])
+    return positions_from(target, settings, values[None, cells], point[None])[0]
+
+
+def positions_from(target: Target, settings: Floats, values: Floats, points: Floats) -> Floats:
+    """The same for many rows of values, each of which lists the cells of the target's blocks in turn."""
+    places = target.place[joined([block.coordinates for block in target.coordinates.blocks])]
     for _ in range(MOST_INVERSIONS):  # each pass settles one more level of the hierarchy
-        wanted = np.empty(len(point))
-        wanted[places] = target.evaluate(program, point[None], settings)[0][0]
-        priors = [each[0] for each in target.evaluate(target.priors, point[None], settings)[1:]]
-        wanted[target.standardised] = standardise(wanted[target.standardised], priors, settings)
-        wanted = np.where(np.isfinite(wanted), wanted, point)
-        if np.allclose(wanted, point, rtol=1e-12, atol=1e-12):
+        wanted, arguments = np.empty_like(points), target.arguments(points, settings)
+        (wanted[:, places],) = target.whole_inverse.evaluate(len(points), [*arguments, values])
+        priors = target.evaluate(target.priors, points, settings)[1:]
+        free = wanted[:, target.standardised]
+        wanted[:, target.standardised] = standardise(free, priors, target.named(settings))
+        wanted = np.where(np.isfinite(wanted), wanted, points)
+        if np.allclose(wanted, points, rtol=1e-12, atol=1e-12):
             break
-        point = wanted
-    return point
+        points = wanted
+    return points
 
 
-def standardise(free: Floats, priors: list[Floats], settings: Floats) -> Floats:
-    (location, precision, noise), count = priors, free.shape[-1]
-    weight, pull = noise * settings[:count], noise * settings[count : 2 * count]
+def standardise(free: Floats, priors: list[Floats], settings: Settings) -> Floats:
+    """The coordinate u of `passes/coordinates.py`, from the value v that it stands for."""
+    location, precision, noise = priors
+    weight, pull = noise * settings.weight, noise * settings.pull
     with np.errstate(all="ignore"):
         return (precision * (free - location) + weight * free - pull) / np.sqrt(precision + weight)

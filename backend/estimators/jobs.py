@@ -16,7 +16,8 @@ from dsl.backend.graph.store import Floats, Ids, Mask
 from dsl.backend.lowering.target import compile_target
 from dsl.backend.runtime.workers import spread
 from dsl.backend.sampling.draws import Draws
-from dsl.backend.sampling.run import Request, Run, sample_target
+from dsl.backend.sampling.run import Request, Run
+from dsl.backend.sampling.targets import sample_target
 
 Seed = np.random.SeedSequence
 OPTIMISED_BATCH, SAMPLED_BATCH = 1000, 4

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dsl.backend.adaptation.modes import ELSEWHERE
 from dsl.backend.adaptation.start import position_from
 from dsl.backend.analysis.readings import name_of
 from dsl.backend.estimators.bridge import fitted_normal, log_density
@@ -14,6 +13,7 @@ from dsl.backend.sampling.run import Run
 from dsl.grammar.errors import Error
 
 MOST_LABELS, EXAMINED_DRAWS = 12, 500
+ELSEWHERE = 5.0  # standard deviations beyond the usual distance from the mean
 
 
 def refuse_missed_modes(run: Run) -> None:

@@ -1,34 +1,49 @@
-"""What the compiled program is given and returns. This file does not import JAX."""
+"""What a kernel is, and what the compiled loop is given and returns. This file does not import JAX.
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+A kernel is one kind of update that leaves the posterior as it is. As in BlackJAX, it is a pure function from
+a state to the next. What it reads comes in three kinds, by how often they change:
+
+- its *data* are fixed by the model, such as the colouring of the coordinates that it updates;
+- its *parameters* come from the tuning, and may change from one call of the loop to the next;
+- its *noise* is one row of random numbers an iteration. NumPy draws them, which makes the loop quicker both
+  to compile and to run than JAX's generators would.
+
+The kernel object itself holds only sizes and code. So its `repr` tells whether compiled code can be reused.
+"""
+
+from collections.abc import Callable, Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from dsl.backend.lowering.density import DensityCode
+from dsl.backend.graph.store import Floats
+from dsl.backend.kernels.tuning import Tuning
 
-BLOCK = 4  # directions of the metric that are applied at once
 
+class Report(NamedTuple):
+    """What an iteration tells about itself. These columns follow the position and the gradient."""
 
-class Plan(IntEnum):
-    """The columns that follow the momentum in a row of input. Each row is one iteration."""
-
-    LEAPFROGS = 0  # if 0, the row holds a position in place of a momentum, and the chain is put there
-    JITTER = 1  # multiplies the step size
-    LOG_UNIFORM = 2  # decides acceptance
-    GAIN = 3  # how fast the step size adapts
+    acceptance: Any = 1.0
+    outcome: Any = 0.0
+    log_step: Any = 0.0  # the tuned size, after this iteration's adaptation
+    step_share: Any = 1.0  # the share of that size that was used
+    leapfrogs: Any = 0.0
+    energy: Any = 0.0
+    region: Any = 0.0  # whose metric the trajectory used
 
 
 class Statistic(IntEnum):
-    """The columns that follow the position and the gradient in a row of output."""
+    """The log density, and then the fields of `Report`."""
 
     LOG_DENSITY = 0
     ACCEPTANCE = 1
     OUTCOME = 2
-    LOG_STEP = 3  # for the next iteration
+    LOG_STEP = 3
+    STEP_SHARE = 4
+    LEAPFROGS = 5
+    ENERGY = 6
+    REGION = 7
 
 
 class Outcome(IntEnum):
@@ -37,66 +52,55 @@ class Outcome(IntEnum):
     DIVERGENT = 2  # the integrator lost the trajectory
 
 
-class Control(NamedTuple):
-    """What may change from one call to the next."""
+def unresolved_divergences(statistics: Floats, caution: int) -> float:
+    """The share of the finest third of the trajectories that diverged.
 
-    rows: Any
-    log_step: Any
-    longest_log_step: Any
-    acceptance: Any  # what the step size adapts towards
-    seed: Any
-    sweeping: Any
-    # The inverse metric is S (I + V' diag(stretch) V) S, where S is diag(scale) and V has unit rows.
-    scale: Any
-    directions: Any  # (blocks, BLOCK, smooth)
-    stretch: Any
-    blocks: Any  # how many of them are in use
-    widths: Any  # of the stepwise coordinates' slices
+    Under caution, the coarser ones are expected to fail in the narrow places that the finer ones enter.
+    """
+    finest = statistics[..., Statistic.STEP_SHARE] < (2 ** (-2 / 3 * caution) if caution else np.inf)
+    return float(
+        (statistics[..., Statistic.OUTCOME][finest] == Outcome.DIVERGENT).sum() / max(finest.sum(), 1)
+    )
+
+
+class ChainState(NamedTuple):
+    position: Any
+    log_density: Any
+    gradient: Any  # of the smooth coordinates
+    fresh: Any  # whether those two belong to the position. A kernel that moves it may just clear this
+    log_steps: Any  # one step size for each region
+    report: Report
+
+
+class Inputs(NamedTuple):
+    """All that a kernel's step may read, beside the state."""
+
+    data: Sequence[Any]
+    parameters: Sequence[Any]
+    noise: Any
+    key: Callable[[], Any]  # a JAX key, for a kernel that cannot know how many random numbers it needs
+    active: Any  # false while the loop only evaluates the density at given points
     settings: Any
+    log_density: Callable[[Any], Any]  # of a whole position; never NaN
+    gradient: Callable[[Any, Any], Any]  # of the smooth coordinates, given those and the others
 
 
-class SweepArrays(NamedTuple):
-    colours: Any
-    owners: Any
-    low: Any
-    high: Any
-    arrays: Any
+class Pace(NamedTuple):
+    """How one stretch of iterations is to be run."""
+
+    gains: Floats  # for each iteration, how fast the step size adapts
+    spread: float = 0.5  # trajectories' lengths vary by this share to either side
+    share: float = 1.0  # of the tuned length
 
 
-@dataclass(frozen=True)
-class Packing:
-    """Many arrays travel as one, since each argument of a call costs time."""
-
-    kinds: tuple[tuple[tuple[int, ...], str], ...]
-
-    @classmethod
-    def of(cls, arrays: Sequence[Any]) -> "Packing":
-        return cls(tuple((np.shape(each), np.asarray(each).dtype.name) for each in arrays))
-
-    @staticmethod
-    def pack(arrays: Sequence[Any]) -> np.ndarray:
-        return np.concatenate([np.zeros(1), *arrays], axis=None, dtype=float)  # never empty
-
+class Kernel(Protocol):
     @property
-    def length(self) -> int:
-        return 1 + sum(math.prod(shape) for shape, _ in self.kinds)
+    def noise_width(self) -> int: ...
 
-    def unpack(self, packed: Any) -> list[Any]:
-        arrays, start = [], 1
-        for shape, kind in self.kinds:
-            arrays.append(packed[start : (start := start + math.prod(shape))].reshape(shape).astype(kind))
-        return arrays
+    def parameters(self, tuning: Tuning) -> Sequence[Any]:
+        """NumPy arrays, whose shapes do not depend on the tuning's values."""
 
+    def draw_noise(self, rng: np.random.Generator, tuning: Tuning, pace: Pace, out: Floats) -> None:
+        """Fill a row of `out` for each iteration."""
 
-@dataclass(frozen=True)
-class Kernel:
-    """All that decides the program's code."""
-
-    density: DensityCode
-    sweep: DensityCode | None
-    rows: int
-    size: int
-    smooth: int
-    control: Packing
-    data: Packing  # the density's arrays, then the sweep's
-    density_arrays: int
+    def step(self, state: ChainState, inputs: Inputs) -> ChainState: ...

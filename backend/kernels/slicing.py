@@ -1,63 +1,86 @@
-"""Slice updates (Neal, 2003, by shrinkage) of all the coordinates of one colour at once."""
+"""Slice updates (Neal, 2003, by shrinkage), which need no gradient and suit any range."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from dsl.backend.graph.instructions import Machine
-from dsl.backend.graph.namespace import JAX
-from dsl.backend.kernels.protocol import Control, SweepArrays
+from dsl.backend.graph.store import Floats
+from dsl.backend.kernels.protocol import ChainState, Inputs, Pace
+from dsl.backend.kernels.sweeping import SweepData
+from dsl.backend.kernels.tuning import Tuning
 from dsl.backend.lowering.density import DensityCode
 
-MOST_SHRINKS = 60
+MOST_SHRINKS = 60  # by then the bracket is down to rounding error, and the coordinate stays where it is
 WIDENING = 4.0  # brackets are up to e to this power wider than usual, now and then, to reach other modes
 FAR_SHARE = 0.03  # and in this share of updates, that much wider again
 WHOLE_RANGE = 64  # a count with this few values is drawn from all of them
 
 
-def sweep(
-    density: DensityCode, swept: SweepArrays, control: Control, key: Array, position: Array, active: Array
-) -> Array:
-    count = len(swept.colours)
-    moving = position[: len(position) - count]
+class Search(NamedTuple):
+    """The state of one colour's search for points in their slices."""
 
-    def terms_at(stepwise: Array) -> Array:
-        smooth, walls = density.terms(
-            Machine(JAX, swept.arrays, ()), [jnp.concatenate([moving, stepwise]), control.settings]
-        )
-        values = jnp.concatenate([jnp.zeros(0), *(each.ravel() for each in (*smooth, *walls))])
-        return jnp.where(jnp.isfinite(values), values, -jnp.inf)
+    tries: Array
+    pending: Array
+    values: Array
+    level: Array
+    left: Array
+    right: Array
 
-    def update(colour: Array, current: Array) -> Array:
-        owners = lax.dynamic_index_in_dim(swept.owners, colour, keepdims=False)
 
-        def attempt(state: tuple[Array, ...]) -> tuple[Array, ...]:
-            """The first attempt is at the current point, and sets the slice's level and the bracket."""
-            tries, pending, result, level, left, right = state
-            uniform = jax.random.uniform(
-                jax.random.fold_in(key, colour * (MOST_SHRINKS + 1) + tries), (3 * count + 1,)
-            )
-            uniform, far, first = uniform[1:].reshape(3, count), uniform[0] < FAR_SHARE, tries == 0
-            proposal = jnp.where(pending & ~first, left + uniform[0] * (right - left), result)
-            value = jnp.zeros(count + 1).at[owners].add(terms_at(proposal), mode="promise_in_bounds")[:count]
-            taken = pending & ~first & (value > level)
-            width = control.widths * jnp.exp(WIDENING * (uniform[2] ** 4 + far))
-            whole = swept.high - swept.low <= WHOLE_RANGE
-            new_left = jnp.where(whole, swept.low, jnp.maximum(current - uniform[1] * width, swept.low))
-            new_right = jnp.where(
-                whole, swept.high, jnp.minimum(current + (1 - uniform[1]) * width, swept.high)
-            )
-            return (
-                tries + 1,
-                pending & ~taken,
-                jnp.where(taken, proposal, result),
-                jnp.where(first, value + jnp.log1p(-uniform[0]), level),
-                jnp.where(first, new_left, jnp.where(proposal < current, proposal, left)),
-                jnp.where(first, new_right, jnp.where(proposal < current, right, proposal)),
-            )
+@dataclass(frozen=True)
+class Slice:
+    code: DensityCode  # the terms that its coordinates affect
+    smooth: int
+    noise_width = 0
 
-        start: tuple[Array, ...] = jnp.zeros((), "int32"), swept.colours == colour, *[current] * 4
-        return lax.while_loop(lambda state: state[1].any() & (state[0] <= MOST_SHRINKS), attempt, start)[2]
+    def parameters(self, tuning: Tuning) -> Sequence[Any]:
+        return tuning.widths, tuning.sweeping
 
-    colours = jnp.where(active, len(swept.owners), 0).astype("int32")
-    return jnp.concatenate([moving, lax.fori_loop(0, colours, update, position[len(moving) :])])
+    def draw_noise(self, rng: np.random.Generator, tuning: Tuning, pace: Pace, out: Floats) -> None:
+        pass
+
+    def step(self, state: ChainState, inputs: Inputs) -> ChainState:
+        data, (widths, sweeping), key = SweepData.from_flat(inputs.data), inputs.parameters, inputs.key()
+        moving, count = state.position[: self.smooth], len(data.colours)
+
+        def update(colour: Array, current: Array) -> Array:
+            owners = data.owners_of(colour)
+
+            def attempt(search: Search) -> Search:
+                """The first attempt is at the current point, and sets the slice's level and the bracket."""
+                own_key = jax.random.fold_in(key, colour * (MOST_SHRINKS + 1) + search.tries)
+                uniform = jax.random.uniform(own_key, (3 * count + 1,))
+                far, (within, offset, widening) = uniform[0] < FAR_SHARE, uniform[1:].reshape(3, count)
+                first = search.tries == 0
+                trying = search.pending & ~first
+                offer = jnp.where(trying, search.left + within * (search.right - search.left), search.values)
+                height = data.totals(owners, data.terms(self.code, moving, offer, inputs.settings))
+                taken = trying & (height > search.level)
+
+                width = widths * jnp.exp(WIDENING * (widening**4 + far))
+                whole = data.high - data.low <= WHOLE_RANGE
+                left = jnp.where(whole, data.low, jnp.maximum(current - offset * width, data.low))
+                right = jnp.where(whole, data.high, jnp.minimum(current + (1 - offset) * width, data.high))
+                return Search(
+                    tries=search.tries + 1,
+                    pending=search.pending & ~taken,
+                    values=jnp.where(taken, offer, search.values),
+                    level=jnp.where(first, height + jnp.log1p(-within), search.level),
+                    left=jnp.where(first, left, jnp.where(offer < current, offer, search.left)),
+                    right=jnp.where(first, right, jnp.where(offer < current, search.right, offer)),
+                )
+
+            def unfinished(search: Search) -> Array:
+                return search.pending.any() & (search.tries <= MOST_SHRINKS)
+
+            start = Search(jnp.zeros((), "int32"), data.colours == colour, current, current, current, current)
+            return lax.while_loop(unfinished, attempt, start).values
+
+        colours = jnp.where(inputs.active & sweeping, len(data.owners), 0).astype("int32")
+        stepwise = lax.fori_loop(0, colours, update, state.position[self.smooth :])
+        return state._replace(position=jnp.concatenate([moving, stepwise]), fresh=jnp.zeros((), bool))

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from dsl.backend.graph.instructions import Machine
+from dsl.backend.graph.instructions import Machine, Scan
 from dsl.backend.graph.program import Code, Program
 from dsl.backend.graph.store import Floats, Graph, Ids
+from dsl.backend.passes.summing.hidden_chains import FORWARD_SUM
 from dsl.backend.passes.terms import Terms
 
 
@@ -46,6 +47,11 @@ class Density:
             for w, grid in zip(weights, grids, strict=False)
         ]
         self.arrays = [*self.program.arrays, *shaped]
+
+    @property
+    def has_recurrence(self) -> bool:
+        """Whether part of it runs step by step, which a GPU does slowly."""
+        return any(isinstance(step, Scan) or step.op is FORWARD_SUM for step in self.code.code.steps)
 
     def evaluate(self, inputs: list[Floats]) -> Floats:
         """Every weighted term in NumPy, as (points, terms). The constant is not among them."""

@@ -1,5 +1,6 @@
 """Where the compiler ends and inference begins: a density, with its coordinates and settings by name."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,10 +12,10 @@ from dsl.backend.binding.factors import BoundModel
 from dsl.backend.graph.batching import SMALL
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.cone import Cone
-from dsl.backend.graph.program import Program
+from dsl.backend.graph.program import BATCH_VALUES, Program
 from dsl.backend.graph.store import Floats, Graph, Ids, Mask, joined
 from dsl.backend.lowering.density import Density
-from dsl.backend.passes.coordinates import Coordinates
+from dsl.backend.passes.coordinates import Block, Coordinates
 from dsl.backend.passes.order import Order
 from dsl.backend.passes.pipeline import run_passes
 from dsl.backend.passes.state import Options, State, found
@@ -156,6 +157,19 @@ class Target:
     def evaluate(self, program: Program, positions: Floats, settings: Floats) -> list[Floats]:
         return program.evaluate(len(positions), self.arguments(positions, settings))
 
+    def log_densities(self, positions: Floats, settings: Floats) -> Floats:
+        """In NumPy, and without the density's constant. The terms of a few positions are held at a time."""
+        size, arguments = (
+            max(1, BATCH_VALUES // max(1, len(self.density.cells))),
+            self.arguments(positions, settings),
+        )
+        batches = (
+            [array[start : start + size] for array in arguments] for start in range(0, len(positions), size)
+        )
+        with np.errstate(all="ignore"):
+            totals = np.concatenate([self.density.evaluate(batch).sum(axis=1) for batch in batches])
+        return np.where(np.isfinite(totals), totals, -np.inf)
+
     @staticmethod
     def arguments(positions: Floats, settings: Floats) -> list[Floats]:
         return [positions, np.broadcast_to(settings, (len(positions), settings.shape[-1]))]
@@ -195,13 +209,18 @@ class Target:
             return np.empty((len(positions), 0))
         return self._recovery.draw(self.arguments(positions, settings), rng) + self.summation.low
 
-    def inverse(self, values: Floats) -> Program:
-        """From values by cell (NaN if not given) to each block's free coordinates, given its parents'."""
-        graph, outputs = self.graph, []
-        for block in self.coordinates.blocks:
-            free = block.inverse(Cells(graph, graph.constants(values[block.cells])))
-            outputs.append(free.broadcast_to(block.coordinates.shape).ids)
-        return Program(graph, [joined(outputs)], self.inputs)
+    def inverse(self, blocks: Sequence[Block]) -> Program:
+        """From the values of these blocks' cells, as a third input, to their free coordinates."""
+        values = [self.graph.leaves(block.cells.shape) for block in blocks]
+        outputs = [
+            block.inverse(Cells(self.graph, own)).broadcast_to(block.coordinates.shape).ids
+            for block, own in zip(blocks, values, strict=True)
+        ]
+        return Program(self.graph, [joined(outputs)], [*self.inputs, joined(values)])
+
+    @cached_property
+    def whole_inverse(self) -> Program:
+        return self.inverse(self.coordinates.blocks)
 
     def __repr__(self) -> str:
         has_gradient = np.arange(len(self.position)) < self.smooth

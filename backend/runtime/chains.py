@@ -2,38 +2,37 @@
 
 import hashlib
 import math
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsl.backend.adaptation.metric import Metric
-from dsl.backend.graph.instructions import Scan
 from dsl.backend.graph.store import Floats
-from dsl.backend.kernels.protocol import Kernel, Packing, Statistic
-from dsl.backend.lowering.sweeps import plan_sweep
+from dsl.backend.kernels.assembly import assemble, can_walk, gradient_work, sweeps_of
+from dsl.backend.kernels.packing import pack
+from dsl.backend.kernels.protocol import Pace, Statistic
+from dsl.backend.kernels.tuning import Metric, Tuning
 from dsl.backend.lowering.target import Target
-from dsl.backend.passes.summing.hidden_chains import FORWARD_SUM
 from dsl.backend.runtime.checkpoint import Checkpoint
 from dsl.backend.runtime.engine import Engine
-from dsl.backend.runtime.executables import environment
-from dsl.backend.runtime.legs import Leg, Tuned, place, walk
+from dsl.backend.runtime.legs import Leg, evaluate, last_log_steps, walk
 
-CHUNK_VALUES, LEAST_ROWS, MOST_ROWS = 200_000, 8, 257
-LEG_WORK = 5e8  # for all chains together: about half a second
+LEG_WORK = 5e8  # for all chains together: about half a second, which is how long Ctrl-C may have to wait
 LEAST_LEG = 8  # iterations; each leg costs one gradient more
+WORTH_SHARING = 1e6  # less work than this takes longer to hand to other threads than to do
+FIRST_LENGTH = 1.9  # a trajectory of this length leaves a standard normal slightly anticorrelated
 
 
 @dataclass
 class Chain:
     position: Floats
     rng: np.random.Generator
-    tuned: Tuned
-    log_step: float
+    tuning: Tuning
+    log_steps: Floats  # one for each region
 
 
 class Trace(NamedTuple):
@@ -42,66 +41,73 @@ class Trace(NamedTuple):
     positions: Floats
     gradients: Floats
     statistics: Floats
-    leapfrogs: Floats
-    durations: Floats
+
+    def column(self, statistic: Statistic) -> Floats:
+        return self.statistics[..., statistic]
+
+    def select(self, index: Any) -> "Trace":
+        return Trace(*(array[index] for array in self))
 
 
 class Runner:
+    """Runs chains on one target, and counts the work. A tuning that needs other kernels gets another loop."""
+
     def __init__(
         self,
         target: Target,
         chains: int,
         executor: Executor | None = None,
         checkpoint: Checkpoint | None = None,
+        timed: Callable[[str], AbstractContextManager[Any]] = nullcontext,
     ) -> None:
         self.target, self.size, self.smooth = target, len(target.position), target.smooth
-        self.executor, self.checkpoint = executor, checkpoint
-        self.priors = target.priors  # scheduled with the other programs, before the chains wait for it
+        self.executor, self.checkpoint, self.chains, self.timed = executor, checkpoint, chains, timed
         self.work = 0.0  # values computed so far: a measure of cost that does not vary from run to run
-        self.cost = target.density.program.values_per_run + 10 * self.size + 300
-        arrays, self.sweep_cost = list(target.density.arrays), 0.0
-        sweep = None
-        if self.smooth < self.size:
-            stepwise = target.position[self.smooth :]
-            sweep = plan_sweep(target.graph, target.terms, stepwise, target.pieces, target.inputs[1])
-            low, high = (each[self.smooth :] for each in target.count_limits)
-            colours, owners = sweep.colours.astype(np.int32), sweep.owners.astype(np.int32)
-            arrays += [colours, owners, low, high, *sweep.density.arrays]
-            self.sweep_cost = 4.0 * len(owners) * (sweep.density.program.values_per_run + 30 * len(low) + 300)
-        example = Tuned(
-            Metric(np.ones(self.smooth)), np.ones(self.size - self.smooth), np.ones(len(target.inputs[1]))
-        )
-        self.kernel = Kernel(
-            density=target.density.code,
-            sweep=sweep.density.code if sweep else None,
-            rows=int(np.clip(CHUNK_VALUES // self.size, LEAST_ROWS, MOST_ROWS)),
-            size=self.size,
-            smooth=self.smooth,
-            control=Packing.of(example.control()),
-            data=Packing.of(arrays),
-            density_arrays=len(target.density.arrays),
-        )
-        looping = any(
-            isinstance(each, Scan) or each.op is FORWARD_SUM for each in target.density.code.code.steps
-        )
-        self.engine = Engine(self.kernel, Packing.pack(arrays), 0 if looping else self.cost, chains)
+        self.gradient_work, self.sweeps = gradient_work(target), sweeps_of(target)
+        self.sweep_work = sum(part.work for part in self.sweeps)
+        self.can_walk = can_walk(target, self.sweeps)
+        self._engines: dict[tuple[int, bool], tuple[Engine, float]] = {}
+        self._packed = lru_cache(maxsize=4)(lambda engine, tuning: engine.loop.packed(tuning))
 
-    def iteration_cost(self, chain: Chain) -> float:
-        leapfrogs = min(chain.tuned.length / math.exp(chain.log_step), chain.tuned.most_leapfrogs)
-        if caution := chain.tuned.caution:
-            leapfrogs = min(
-                leapfrogs * (2**caution - 1) / (caution * math.log(2)), 2 * chain.tuned.most_leapfrogs
-            )
-        return (leapfrogs + 1) * self.cost + self.sweep_cost
+    def first_tuning(self, settings: Floats) -> Tuning:
+        widths = np.ones(self.size - self.smooth)
+        return Tuning(settings, (Metric(np.ones(self.smooth)),), (FIRST_LENGTH,), widths)
+
+    def engine(self, tuning: Tuning) -> Engine:
+        """Compiles, the first time that a tuning of this form is met."""
+        return self._engine_and_work(tuning)[0]
+
+    def _engine_and_work(self, tuning: Tuning) -> tuple[Engine, float]:
+        form = len(tuning.metrics), tuning.strides is not None
+        if form not in self._engines:
+            loop, data, work = assemble(self.target, self.sweeps, tuning)
+            parallel_work = 0 if self.target.density.has_recurrence else self.gradient_work
+            with self.timed("compile"):
+                self._engines[form] = Engine(loop, data, parallel_work, self.chains), work
+        return self._engines[form]
+
+    def iteration_work(self, chain: Chain) -> float:
+        """What the chain's next iterations are expected to cost, each."""
+        tuning = chain.tuning
+        leapfrogs = float(np.minimum(tuning.lengths / np.exp(chain.log_steps), tuning.most_leapfrogs).mean())
+        if tuning.caution:
+            mean_fineness = (2**tuning.caution - 1) / (tuning.caution * math.log(2))
+            leapfrogs = min(leapfrogs * mean_fineness, 2 * tuning.most_leapfrogs)
+        return leapfrogs * self.gradient_work * bool(self.smooth) + self._engine_and_work(tuning)[1]
 
     def leg_length(self, chains: Sequence[Chain], thin: int) -> int:
         """In kept iterations."""
-        return -(-max(LEAST_LEG, int(LEG_WORK / sum(map(self.iteration_cost, chains)))) // thin)
+        return -(-max(LEAST_LEG, int(LEG_WORK / sum(map(self.iteration_work, chains)))) // thin)
 
-    def gradients(self, positions: Floats, tuned: Tuned) -> tuple[Floats, Floats]:
+    def evaluate(self, positions: Floats, tuning: Tuning) -> tuple[Floats, Floats]:
         """The log density and its gradient at each position."""
-        chunks, control = np.array_split(positions, -(-len(positions) // self.kernel.rows)), tuned.control()
-        output = np.concatenate(self.engine.run([place(self.kernel, control, each) for each in chunks]))
+        engine = self.engine(tuning)
+        work = len(positions) * self.gradient_work
+        calls = max(-(-len(positions) // engine.loop.rows), min(len(positions), 1 + (work > WORTH_SHARING)))
+        parameters = self._packed(engine, tuning)
+        tasks = [evaluate(engine.loop, parameters, part) for part in np.array_split(positions, calls)]
+        output = np.concatenate(engine.run(tasks))
+        self.work += work
         return output[:, -1], output[:, :-1]
 
     def advance(
@@ -114,58 +120,54 @@ class Runner:
         thin: int = 1,
         with_gradients: bool = True,
     ) -> Trace:
-        """Move each chain on by `count * thin` iterations, of ±spread around a share of the tuned length."""
+        """Move each chain on by `count * thin` iterations at a `Pace`. Their tunings must be of one form."""
         gains, done, ends = np.full(count * thin, gains), 0, self.size + self.smooth * with_gradients
-        output = np.empty((len(chains), count, ends + len(Statistic) + 2))
+        output = np.empty((len(chains), count, ends + len(Statistic)))
         while done < count:
             stop = min(count, done + self.leg_length(chains, thin))
-            plan = gains[done * thin : stop * thin], spread, share, thin, with_gradients
+            plan = Pace(gains[done * thin : stop * thin], spread, share), thin, with_gradients
             legs = [
-                Leg(each.position, each.log_step, int(each.rng.integers(2**63)), *plan, each.tuned)
-                for each in chains
+                Leg(chain.position, chain.log_steps, int(chain.rng.integers(2**63)), *plan, chain.tuning)
+                for chain in chains
             ]
             for chain, own, rows in zip(chains, output, self._walked(legs), strict=True):
                 own[done:stop] = rows
-                chain.position, chain.log_step = rows[-1, : self.size], rows[-1, ends + Statistic.LOG_STEP]
+                chain.position = rows[-1, : self.size].copy()
+                chain.log_steps = last_log_steps(chain.log_steps, rows[:, ends:])
             done = stop
-        trace = Trace._make(
-            [*np.split(output[..., :-2], [self.size, ends], axis=-1), output[..., -2], output[..., -1]]
-        )
-        iterations = trace.leapfrogs.size
-        self.work += thin * (
-            float(trace.leapfrogs.sum() + iterations) * self.cost + iterations * self.sweep_cost
-        )
+        trace = Trace(output[..., : self.size], output[..., self.size : ends], output[..., ends:])
+        leapfrogs, other_work = trace.column(Statistic.LEAPFROGS), self._engine_and_work(chains[0].tuning)[1]
+        self.work += thin * (float(leapfrogs.sum()) * self.gradient_work + leapfrogs.size * other_work)
         return trace
 
     def _walked(self, legs: list[Leg]) -> list[Floats]:
         if not self.checkpoint:
             return self._computed(legs)
-        keys = [self._key(each) for each in legs]
-        kept = [each for key in keys if (each := self.checkpoint.get(key)) is not None]
+        keys = [self._key(leg) for leg in legs]
+        kept = [rows for key in keys if (rows := self.checkpoint.get(key)) is not None]
         if len(kept) < len(legs):
-            self.checkpoint.put(dict(zip(keys, kept := self._computed(legs), strict=True)))
+            kept = self._computed(legs)
+            self.checkpoint.put(dict(zip(keys, kept, strict=True)))
         return kept
 
     def _computed(self, legs: list[Leg]) -> list[Floats]:
+        engine = self.engine(legs[0].tuning)
         if self.executor:
-            return list(self.executor.map(self.engine.walk, legs))
-        return self.engine.run([walk(self.kernel, each) for each in legs])
-
-    @cached_property
-    def _identity(self) -> bytes:
-        code = re.sub(r"@\d+", "", repr((self.kernel, environment())))
-        return hashlib.sha256(code.encode() + self.engine.recipe[0].tobytes()).digest()
+            return list(self.executor.map(engine.walk, legs))
+        return engine.run([walk(engine.loop, leg, self._packed(engine, leg.tuning)) for leg in legs])
 
     def _key(self, leg: Leg) -> bytes:
         """The density at the start stands for any functions of the user's, whose code cannot be compared."""
-        tuned = leg.tuned
-        density = self.gradients(leg.position[None], tuned)
-        numbers = Packing.pack([*leg[:-1], *tuned.control(), tuned.most_leapfrogs, tuned.caution, *density])
-        return hashlib.sha256(self._identity + leg.seed.to_bytes(8) + numbers.tobytes()).digest()
+        engine = self.engine(leg.tuning)
+        parameters = self._packed(engine, leg.tuning)
+        (density,) = engine.run([evaluate(engine.loop, parameters, leg.position[None])])
+        plan = *leg.pace, leg.thin, leg.with_gradients, leg.tuning.caution
+        numbers = pack([leg.position, leg.log_steps, *plan, parameters, density])
+        return hashlib.sha256(engine.identity + leg.seed.to_bytes(8) + numbers.tobytes()).digest()
 
 
 def retune(chains: Sequence[Chain], **changes: Any) -> None:
     """Give all the chains the first one's tuning, with these changes."""
-    tuned = replace(chains[0].tuned, **changes)
+    tuning = replace(chains[0].tuning, **changes)
     for chain in chains:
-        chain.tuned = tuned
+        chain.tuning = tuning

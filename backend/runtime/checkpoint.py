@@ -3,6 +3,7 @@
 A seed repeats a run. So to resume one is to repeat it, reading each leg that is there in place of running it.
 """
 
+import hashlib
 import sqlite3
 import time
 from pathlib import Path
@@ -15,6 +16,12 @@ from dsl.grammar.files import FilePath
 
 APPLICATION_ID = int.from_bytes(b"dsl1")
 SECONDS_BETWEEN_COMMITS = 1.0
+CHECKSUM_BYTES = 32
+
+
+def _checksum(key: bytes, rows: int, content: bytes) -> bytes:
+    """SQLite does not notice damage inside a value. A leg that fails this is run again."""
+    return hashlib.sha256(key + str(rows).encode() + content).digest()
 
 
 class Checkpoint:
@@ -45,12 +52,18 @@ class Checkpoint:
             found = self.file.execute("select rows, content from legs where key = ?", [key]).fetchone()
         except sqlite3.Error:  # what cannot be read is run again
             return None
-        return np.frombuffer(found[1]).reshape(found[0], -1) if found else None
+        if not found or not isinstance(found[1], bytes):
+            return None
+        rows, checksum, content = found[0], found[1][:CHECKSUM_BYTES], found[1][CHECKSUM_BYTES:]
+        return np.frombuffer(content).reshape(rows, -1) if checksum == _checksum(key, rows, content) else None
 
     def put(self, legs: dict[bytes, Floats], final: bool = False) -> None:
         """A full disk does not stop the run, and leaves what was written before."""
         try:
-            rows = [(key, len(each), each.tobytes()) for key, each in legs.items()]
+            rows = [
+                (key, len(leg), _checksum(key, len(leg), leg.tobytes()) + leg.tobytes())
+                for key, leg in legs.items()
+            ]
             self.file.executemany("insert or replace into legs values (?, ?, ?)", rows)
             if final or time.monotonic() - self.committed > SECONDS_BETWEEN_COMMITS:
                 self.file.commit()

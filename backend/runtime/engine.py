@@ -1,18 +1,21 @@
-"""Run tasks on the compiled program: in a thread for each core, or side by side on a GPU."""
+"""Run tasks on the compiled loop: in a thread for each core, or side by side on a GPU."""
 
+import hashlib
 import os
 import pickle
+import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import jax
 import numpy as np
 
+from dsl.backend import xla
 from dsl.backend.graph.store import Floats
-from dsl.backend.kernels.protocol import Kernel
-from dsl.backend.runtime.executables import executable
+from dsl.backend.kernels.loop import Loop
+from dsl.backend.runtime.executables import environment, executable
 from dsl.backend.runtime.legs import Leg, Task, walk
 from dsl.grammar.errors import Error
 
@@ -21,29 +24,36 @@ WORTH_A_GPU = 300_000  # values in one gradient; with fewer, launching its kerne
 
 
 class Engine:
-    """A kernel with its data. `cost` is the work that can be parallel. A GPU runs `width` tasks at once."""
+    """A loop with its data. A GPU runs `width` tasks at once, if a gradient has enough parallel work."""
 
-    def __init__(self, kernel: Kernel, data: Floats, cost: float, width: int) -> None:
-        self.kernel, self.recipe = kernel, (data, cost, width)
-        device = _device(cost)
-        self.width = 0 if device.platform == THREADED_PLATFORM else width
-        with jax.enable_x64():
-            self.data = jax.device_put(data, device)
-            self.program = executable(kernel, device, self.width)
+    def __init__(self, loop: Loop, data: Floats, parallel_work: float, width: int) -> None:
+        xla.refuse_forked_process()
+        self.loop, self.data, self.parallel_work, self.wanted_width = loop, data, parallel_work, width
+        self.device = _device(parallel_work)
+        self.width = 0 if self.device.platform == THREADED_PLATFORM else width
+        with xla.own_settings():
+            self.device_data = jax.device_put(data, self.device)
+            self.program = executable(loop, self.device, self.width)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A worker compiles the kernel for its own hardware."""
+        """A worker compiles the loop for its own hardware."""
         import cloudpickle  # ops are often lambdas
 
-        return _rebuilt, (cloudpickle.dumps(self.kernel), *self.recipe)
+        return _rebuilt, (cloudpickle.dumps(self.loop), self.data, self.parallel_work, self.wanted_width)
+
+    @cached_property
+    def identity(self) -> bytes:
+        """A checksum of the code and the data that is the same in every process."""
+        code = re.sub(r"@\d+", "", repr((self.loop, environment(), xla.hardware(self.device))))
+        return hashlib.sha256(code.encode() + self.data.tobytes()).digest()
 
     def walk(self, leg: Leg) -> Floats:
-        return self.run([walk(self.kernel, leg)])[0]
+        return self.run([walk(self.loop, leg, self.loop.packed(leg.tuning))])[0]
 
     def run(self, tasks: Sequence[Task]) -> list[Floats]:
         if self.width:
             groups = (tasks[start : start + self.width] for start in range(0, len(tasks), self.width))
-            return [each for group in groups for each in self._together(group)]
+            return [result for group in groups for result in self._together(group)]
         return list((_threads().map if len(tasks) > 1 else map)(self._alone, tasks))
 
     def _alone(self, task: Task) -> Floats:
@@ -51,7 +61,7 @@ class Engine:
 
     def _together(self, tasks: Sequence[Task]) -> list[Floats]:
         """The tasks all make the same number of calls."""
-        calls, results = [next(each) for each in tasks], []
+        calls, results = [next(task) for task in tasks], []
         while calls:
             outputs, calls = self._call(calls), []
             for task, output in zip(tasks, outputs, strict=False):
@@ -62,20 +72,20 @@ class Engine:
         return results
 
     def _call(self, calls: list[tuple[Floats, Floats]]) -> Iterable[Floats]:
-        with jax.enable_x64():
+        with xla.calling():
             if not self.width:
-                return [np.asarray(self.program(*calls[0], self.data))]
+                return [np.asarray(self.program(*calls[0], self.device_data))]
             padded = calls + calls[-1:] * (self.width - len(calls))
-            return np.asarray(self.program(*map(np.stack, zip(*padded, strict=True)), self.data))
+            return np.asarray(self.program(*map(np.stack, zip(*padded, strict=True)), self.device_data))
 
 
-def _device(cost: float) -> Any:
+def _device(parallel_work: float) -> Any:
     if wanted := os.environ.get("DSL_DEVICE"):
         try:
             return jax.devices(wanted.lower())[0]
         except RuntimeError as fault:
             raise Error(f"DSL_DEVICE is {wanted!r}, but JAX has no such device", hint=str(fault)) from None
-    if cost < WORTH_A_GPU and "cpu" in (jax.config.jax_platforms or "cpu"):  # type: ignore[attr-defined]
+    if parallel_work < WORTH_A_GPU and "cpu" in (jax.config.jax_platforms or "cpu"):  # type: ignore[attr-defined]
         return jax.devices("cpu")[0]
     return jax.devices()[0]
 
@@ -86,8 +96,8 @@ def _threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(cores, "dsl")
 
 
-_kernel_from = lru_cache(maxsize=8)(pickle.loads)
+_loop_from = lru_cache(maxsize=8)(pickle.loads)
 
 
-def _rebuilt(kernel: bytes, data: Floats, cost: float, width: int) -> Engine:
-    return Engine(_kernel_from(kernel), data, cost, width)
+def _rebuilt(loop: bytes, data: Floats, parallel_work: float, width: int) -> Engine:
+    return Engine(_loop_from(loop), data, parallel_work, width)

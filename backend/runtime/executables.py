@@ -1,39 +1,26 @@
-"""Compile the sampling program, and keep it in memory and on disk.
-
-No global setting of JAX is touched: precision is switched on for the thread and the call, and XLA's
-options belong to the one compilation.
-"""
+"""Compile the loop, and keep it in memory and on disk."""
 
 import hashlib
 import os
 import platform
-import re
 import tempfile
 import threading
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.extend
 import numpy as np
-from jax.experimental import serialize_executable
 from platformdirs import user_cache_path
 
-from dsl.backend.kernels.protocol import Kernel, Plan
+from dsl.backend import xla
+from dsl.backend.kernels.loop import Loop
 
 CACHE_BYTES = 500_000_000
 KEPT_IN_MEMORY = 32
-# XLA runs these through its runtime, so a loop that has one cannot be a single kernel.
-NEEDS_RUNTIME = re.compile(r"stablehlo\.(custom_call|sort|fft|cholesky|triangular_solve)\b")
-OPTIONS = {
-    "xla_backend_optimization_level": 1,  # as fast at run time, and a quarter quicker to compile
-    "xla_disable_hlo_passes": "tree_reduction_rewriter,cpu-parallel-task-assigner",  # chains have the cores
-    "xla_cpu_experimental_ynn_fusion_type": "",  # neither of these can be part of a single kernel
-    "xla_cpu_use_fusion_emitters": False,
-}
+CHECKSUM_BYTES = 32
 
 _in_memory: dict[str, Any] = {}
 _compiling = threading.Lock()
@@ -43,19 +30,20 @@ def cache_folder() -> Path:
     return Path(os.environ.get("DSL_CACHE_DIR") or user_cache_path("dsl")) / "programs"
 
 
-def executable(kernel: Kernel, device: Any, width: int) -> Any:
-    """The program for one chain, or vectorised over `width`. Call it with 64-bit precision switched on."""
-    hardware = device.device_kind, device.client.platform_version
-    description = repr((kernel, width, hardware, environment()))
-    key = hashlib.sha256(description.encode()).hexdigest()
+def executable(loop: Loop, device: Any, width: int) -> Any:
+    """The program for one chain, or vectorised over `width`. Call this under `xla.own_settings`."""
+    code = repr(loop)
+    key = hashlib.sha256(repr((code, width, xla.hardware(device), environment())).encode()).hexdigest()
     with _compiling:
         if key not in _in_memory:
-            path = None if "@" in repr(kernel) else cache_folder() / key  # a user's op has no lasting name
-            if not (path and (compiled := _load(path, device))):
-                compiled = _compile(kernel, device, width)
-                if path:
-                    _store(path, compiled)
-            _in_memory[key] = compiled, kernel  # the kernel keeps users' ops, and so their identities, alive
+            path = None if "@" in code else cache_folder() / key  # a user's op has no lasting name
+            if path and (content := _read(path)):
+                compiled = xla.deserialised(content, len(loop.argument_shapes), device)
+            else:
+                compiled, _ = compile_loop(loop, device, width)
+                if path and (content := xla.serialised(compiled)):
+                    _write(path, content)
+            _in_memory[key] = compiled, loop  # the loop keeps users' ops, and so their identities, alive
             for stale in list(_in_memory)[:-KEPT_IN_MEMORY]:
                 del _in_memory[stale]
         return _in_memory[key][0]
@@ -63,79 +51,48 @@ def executable(kernel: Kernel, device: Any, width: int) -> Any:
 
 @cache
 def environment() -> tuple[Any, ...]:
-    """Everything but the kernel and the device that the machine code depends on."""
+    """Everything but the loop and the device that the machine code depends on."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     code = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-    features = [name for name, present in np._core._multiarray_umath.__cpu_features__.items() if present]  # type: ignore[attr-defined]
-    libraries = jax.__version__, jax.lib.__version__, version("blackjax")
-    return code, libraries, platform.machine(), features, os.environ.get("XLA_FLAGS")
+    return code, jax.__version__, jax.lib.__version__, version("blackjax"), platform.machine()
 
 
-def _compile(kernel: Kernel, device: Any, width: int) -> Any:
-    from dsl.backend.kernels.loop import run_chunk
-
+def compile_loop(loop: Loop, device: Any, width: int) -> tuple[Any, bool]:
+    """The program, and whether it is a single kernel."""
+    rows, control, data = loop.argument_shapes
     chains, sharding = (width,) if width else (), jax.device_put(np.zeros(()), device).sharding
-    shapes = (*chains, kernel.rows, kernel.size + len(Plan)), (*chains, kernel.control.length)
-    arguments = [
-        jax.ShapeDtypeStruct(each, float, sharding=sharding) for each in (*shapes, (kernel.data.length,))
-    ]
+    shapes = (*chains, *rows), (*chains, *control), data
+    arguments = [jax.ShapeDtypeStruct(shape, float, sharding=sharding) for shape in shapes]
     if width:
-        return jax.jit(jax.vmap(partial(run_chunk, kernel), (0, 0, None))).lower(*arguments).compile()
-    program = jax.jit(partial(run_chunk, kernel))
-    lowered = jax.jit(partial(_as_one_kernel, program)).lower(*arguments)
-    if not NEEDS_RUNTIME.search(lowered.as_text()):
-        with suppress(jax.errors.JaxRuntimeError):
-            return _with_known_options(lowered, OPTIONS)
-    return _with_known_options(program.lower(*arguments), OPTIONS)
+        return jax.jit(jax.vmap(loop.run, (0, 0, None))).lower(*arguments).compile(), False
+    return xla.compile_as_one_kernel(loop.run, arguments)
 
 
-def _with_known_options(lowered: Any, options: dict[str, Any]) -> Any:
-    """Options come and go between XLA's releases. It refuses an unknown one at once, by name."""
-    try:
-        return lowered.compile(options)
-    except jax.errors.JaxRuntimeError as error:
-        known = {name: value for name, value in options.items() if name not in str(error)}
-        if len(known) == len(options):
-            raise
-        return _with_known_options(lowered, known)
+def _checksum(path: Path, content: bytes) -> bytes:
+    """It covers the key, so an entry that was made for anything else counts as damaged."""
+    return hashlib.sha256(path.name.encode() + content).digest()
 
 
-def _as_one_kernel(program: Any, *arguments: Any) -> Any:
-    """Mark the whole loop as XLA marks small ones, so that no dispatch lies between its operations."""
-    from jax.experimental.xla_metadata import set_xla_metadata
-
-    call = jax.jit(jax.extend.core.jaxpr_as_fun(program.trace(*arguments).jaxpr))
-    with set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):
-        return call(*arguments)[0]
-
-
-def _load(path: Path, device: Any) -> Any:
+def _read(path: Path) -> bytes | None:
     """None if the entry is absent or damaged."""
     try:
-        content = path.read_bytes()
+        entry = path.read_bytes()
     except OSError:
-        return None
-    if hashlib.sha256(content[32:]).digest() != content[:32]:
         return None
     with suppress(OSError):
         path.touch()
-    if b"lapack_" in content:  # JAX finds these routines only when it lowers one, and crashes without them
-        jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2))
-    inputs, output = jax.tree.structure(((0, 0, 0), {})), jax.tree.structure(0)
-    return serialize_executable.deserialize_and_load(content[32:], inputs, output, device.client, [device])
+    checksum, content = entry[:CHECKSUM_BYTES], entry[CHECKSUM_BYTES:]
+    return content if checksum == _checksum(path, content) else None
 
 
-def _store(path: Path, compiled: Any) -> None:
+def _write(path: Path, content: bytes) -> None:
     """Write atomically, then drop the least recently used entries. An unwritable cache only costs time."""
-    content = serialize_executable.serialize(compiled)[0]
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(hashlib.sha256(content).digest() + content)
+            file.write(_checksum(path, content) + content)
         os.replace(file.name, path)
-        total = 0
-        for status, entry in sorted(
-            ((each.stat(), each) for each in path.parent.iterdir()), key=lambda pair: -pair[0].st_mtime
-        ):
-            if (total := total + status.st_size) > CACHE_BYTES:
+        entries, total = {entry: entry.stat() for entry in path.parent.iterdir()}, 0
+        for entry in sorted(entries, key=lambda entry: -entries[entry].st_mtime):
+            if (total := total + entries[entry].st_size) > CACHE_BYTES:
                 entry.unlink()

@@ -1,4 +1,4 @@
-"""Sample a whole model, or extend its draws. There is one stage, unless `cut` splits the model."""
+"""Sample a whole model, or extend its draws. There is one level, unless `cut` splits the model."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,7 +10,8 @@ from dsl.backend.graph.store import Floats, Ids
 from dsl.backend.lowering.target import Target
 from dsl.backend.sampling.cut import extend_given, sample_given
 from dsl.backend.sampling.draws import Draws
-from dsl.backend.sampling.run import Interrupted, Request, Run, extend_run, sample_target
+from dsl.backend.sampling.run import Interrupted, Request, Run
+from dsl.backend.sampling.targets import extend_run, sample_target
 
 
 def sample_posterior(
@@ -18,7 +19,7 @@ def sample_posterior(
 ) -> tuple[Draws, list[Run]]:
     rng = np.random.default_rng(seed.spawn(1)[0])
     later = [(each.given, partial(sample_given, each, request, rng=rng)) for each in targets[1:]]
-    return _in_stages(partial(sample_target, targets[0], request, rng), later, roles, request, seed)
+    return _in_levels(partial(sample_target, targets[0], request, rng), later, roles, request, seed)
 
 
 def extend_posterior(
@@ -30,11 +31,11 @@ def extend_posterior(
         return extend_given(run, request, given[:, earlier.shape[1] :], rng)
 
     later = [(each.target.given, partial(below, each)) for each in runs[1:]]
-    draws, runs = _in_stages(partial(extend_run, runs[0], request, rng), later, roles, request, seed)
+    draws, runs = _in_levels(partial(extend_run, runs[0], request, rng), later, roles, request, seed)
     return draws.starting_with(earlier), runs
 
 
-def _in_stages(
+def _in_levels(
     first: Callable[[], Run],
     later: Sequence[tuple[Ids, Callable[[Floats], Run]]],
     roles: Roles,
@@ -44,13 +45,13 @@ def _in_stages(
     try:
         runs = [first()]
     except Interrupted as stop:
-        if later or not request.keeps_interrupted:  # no draw is whole before the last stage
+        if later or not request.keeps_interrupted:  # no draw is whole before the last level
             raise
         runs = [stop.run]
-    draws = Draws(runs[0].target.model, runs[0].leapfrogs.shape)
+    draws = Draws(runs[0].target.model, runs[0].shape)
     draws.add_run(runs[0], seed.spawn(1)[0])
-    for given, stage in later:
-        runs.append(stage(draws[given]))
+    for given, level in later:
+        runs.append(level(draws[given]))
         draws.add_run(runs[-1], seed.spawn(1)[0])
     draws.add_forward(roles, seed.spawn(1)[0])
     return draws, runs

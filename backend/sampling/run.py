@@ -1,29 +1,29 @@
-"""Sample one target: warm up, then draw a given number of times or until the chains have converged."""
+"""What was asked of the sampler, the draws that it made, and all that speaks against trusting them."""
 
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dsl.backend.adaptation.diagnostics import Diagnostics, diagnose
-from dsl.backend.adaptation.start import NoStart, first_settings, no_start, position_from, repair
-from dsl.backend.graph.store import Floats
-from dsl.backend.kernels.protocol import Outcome, Statistic
+from dsl.backend.adaptation.locks import locked
+from dsl.backend.graph.store import Floats, Ids, Mask, joined
+from dsl.backend.kernels.protocol import Outcome, Statistic, unresolved_divergences
+from dsl.backend.kernels.tuning import Tuning
 from dsl.backend.lowering.target import Target
-from dsl.backend.runtime.legs import Tuned
-from dsl.backend.sampling.windows import WindowTooNarrow, check_window, widened
-from dsl.grammar.errors import Error
-from dsl.grammar.limits import STORED_VALUES
 
 if TYPE_CHECKING:
-    from dsl.backend.runtime.chains import Chain, Runner
     from dsl.backend.runtime.checkpoint import Checkpoint
 
-WARMUP, FIRST_DRAWS = 1000, 1000
+FIRST_DRAWS = 1000
+# With an ESS of 400, a probability is known to a few per cent. A hundredth of the mass is the most that may
+# be in doubt: in a mode that was not visited, or in places that the finest trajectories cannot enter.
+DOUBTFUL_SHARE = 0.01
 
 
 @dataclass
@@ -38,68 +38,108 @@ class Request:
     keeps_interrupted: bool = False  # Ctrl-C gives the draws so far
     executor: Executor | None = None
     checkpoint: "Checkpoint | None" = None
+    sampler: str = "auto"
     timings: dict[str, float] = field(
         default_factory=lambda: dict.fromkeys(("compile", "warmup", "sampling"), 0.0)
     )
+    _open_phases: list[str] = field(default_factory=list)
 
     @contextmanager
     def timed(self, phase: str) -> Iterator[None]:
+        """Time that is counted for an inner phase is taken off the outer one."""
         start = time.perf_counter()
+        self._open_phases.append(phase)
         try:
             yield
         finally:
-            self.timings[phase] += time.perf_counter() - start
-
-
-class Tuning(NamedTuple):
-    """All that is needed, beside the last draws, to go on."""
-
-    tuned: Tuned
-    thin: int
-    hops: tuple[Floats, ...]
+            seconds = time.perf_counter() - start
+            self.timings[self._open_phases.pop()] += seconds
+            if self._open_phases:
+                self.timings[self._open_phases[-1]] -= seconds
 
 
 @dataclass
 class Run:
-    """Arrays of (chains, draws, ...)."""
+    """The draws of one target. Arrays are of (chains, draws, ...)."""
 
     target: Target
     settings: Floats  # one set for all draws, or one for each
     positions: Floats
     statistics: Floats
-    leapfrogs: Floats
-    tuning: Tuning | None = None
+    tuning: Tuning | None = None  # with the last draws, all that is needed to go on
+    thin: int = 1  # iterations for each draw
+    left_out: float = 0.0  # the share of the mass in modes that were found, and were too many to visit
+    unsettled: int = 0  # draws below a cut that had not caught up with the values above it
     interrupted: bool = False
     values: Floats = field(init=False)  # of the target's kept unknowns
     diagnostics: Diagnostics = field(init=False)
-    stuck: bool = field(init=False)  # some continuous unknown never moved
 
     def __post_init__(self) -> None:
-        shape = (*self.positions.shape[:2], len(self.target.kept))
-        self.values, watched = (
-            each.reshape(shape) for each in self.target.values(self.flat_positions, self.settings)
-        )
-        self.diagnostics = diagnose(watched)
-        self.stuck = bool(self.target.smooth and (np.ptp(self.positions[..., 0], axis=1) == 0).any())
+        values, watched = self.target.values(self.flat_positions, self.settings)
+        self.values = values.reshape(*self.shape, len(self.target.kept))
+        self.diagnostics = diagnose(watched.reshape(self.values.shape))
 
     @classmethod
     def independent(cls, target: Target, settings: Floats, shape: tuple[int, ...]) -> "Run":
         """Of a target whose every unknown is summed out or drawn forwards."""
-        return cls(
-            target, settings, np.empty((*shape, 0)), np.zeros((*shape, len(Statistic))), np.zeros(shape)
-        )
+        return cls(target, settings, np.empty((*shape, 0)), np.zeros((*shape, len(Statistic))))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.positions.shape[0], self.positions.shape[1]
 
     @property
     def flat_positions(self) -> Floats:
-        return self.positions.reshape(self.positions.shape[0] * self.positions.shape[1], -1)
+        return self.positions.reshape(self.shape[0] * self.shape[1], -1)
+
+    @property
+    def divergent(self) -> Mask:
+        return np.asarray(self.statistics[..., Statistic.OUTCOME] == Outcome.DIVERGENT)
+
+    @property
+    def unresolved_divergences(self) -> float:
+        return unresolved_divergences(self.statistics, self.tuning.caution if self.tuning else 0)
+
+    @cached_property
+    def not_finite(self) -> Ids:
+        return self.target.kept[~np.isfinite(self.values).all(axis=(0, 1))]
+
+    @cached_property
+    def stuck(self) -> Ids:
+        """The sampled unknowns that never move, though nothing shows that they have only one value."""
+        target = self.target
+        if self.shape[1] < 2:
+            return joined([])
+        still = (self.positions[:, 1:] == self.positions[:, :1]).all(axis=1).any(axis=0) & ~target.is_count
+        counts = np.floor(self.positions[..., target.is_count])
+        constant = target.is_count.copy()
+        constant[constant] = (counts == counts[0, 0]).all(axis=(0, 1))
+        if constant.any():
+            still |= locked(target, self.positions[0, 0], np.atleast_2d(self.settings)[0], constant)
+        # A coordinate may move and its value not, where the digits are lost on the way.
+        reals = joined([b.cells for b in target.coordinates.blocks if b.kind not in ("count", "embedded")])
+        undiagnosed = np.isnan(self.diagnostics.r_hat) & np.isnan(self.diagnostics.ess_bulk)
+        return np.union1d(target.unknowns_at(still), np.intersect1d(reals, target.kept[undiagnosed]))
+
+    @property
+    def unvisited(self) -> float:
+        """The share of the mass in known modes to which the chains went far too seldom."""
+        if not (self.tuning and self.tuning.charts):
+            return self.left_out
+        weights = np.exp(self.tuning.charts.log_weights)
+        regions = self.statistics[..., Statistic.REGION].astype(int).ravel()
+        visits = np.bincount(regions, minlength=len(weights)) / len(regions)
+        return self.left_out + float(weights[visits < weights / 10].sum())
+
+    @property
+    def mixed(self) -> bool:
+        return not (self.diagnostics.failing.any() or self.stuck.size)
 
     @property
     def converged(self) -> bool:
-        return not (self.stuck or self.interrupted or self.diagnostics.failing.any())
-
-    @property
-    def divergent(self) -> np.ndarray:
-        return self.statistics[..., Statistic.OUTCOME] == Outcome.DIVERGENT
+        doubt = max(self.unvisited, self.unresolved_divergences)
+        faults = self.interrupted or self.unsettled or self.not_finite.size
+        return self.mixed and doubt <= DOUBTFUL_SHARE and not faults
 
 
 class Interrupted(KeyboardInterrupt):
@@ -107,83 +147,3 @@ class Interrupted(KeyboardInterrupt):
 
     def __init__(self, run: Run) -> None:
         self.run, run.interrupted = run, True
-
-
-def sample_target(target: Target, request: Request, rng: np.random.Generator) -> Run:
-    """Counts with no upper limit are summed over ever wider windows, and at last sampled one by one."""
-    while True:
-        try:
-            return _sample(target, request, rng)
-        except (WindowTooNarrow, NoStart) as fault:
-            if not target.summation.open.any():
-                raise
-            with request.timed("compile"):
-                target = widened(target, fault)
-
-
-def _sample(target: Target, request: Request, rng: np.random.Generator) -> Run:
-    shape, settings = (request.chains, request.draws or FIRST_DRAWS), first_settings(target, request.given)
-    _check_room(target, *shape)
-    if not np.isfinite(target.density.constant):
-        raise no_start(target, settings, np.zeros(len(target.position)))
-    if target.position.size:
-        runner, chains = start_chains(target, request, rng, request.given)
-        from dsl.backend.sampling.drawing import Drawing
-
-        run = Drawing(runner, chains, request, request.thin).finish(rng)
-    else:
-        run = Run.independent(target, settings, shape)
-    check_window(target, run.flat_positions, run.settings, rng)
-    return run
-
-
-def extend_run(run: Run, request: Request, rng: np.random.Generator) -> Run:
-    """The run with `request.draws` more draws."""
-    assert request.draws
-    shape = len(run.positions), run.positions.shape[1] + request.draws
-    _check_room(run.target, *shape)
-    if not run.tuning:
-        return Run.independent(run.target, run.settings, shape)
-    from dsl.backend.sampling.drawing import Drawing
-
-    longer = Drawing.after(run, request, rng).finish(rng)
-    try:
-        check_window(run.target, longer.flat_positions, run.settings, rng)
-    except WindowTooNarrow:
-        names = run.target.model.listed(run.target.summation.cells[run.target.summation.open])
-        message = f"the new draws of {names} reach beyond the values that this fit summed over"
-        raise Error(message, hint="Sample again with more `draws`.") from None
-    return longer
-
-
-def _check_room(target: Target, chains: int, draws: int) -> None:
-    STORED_VALUES.check(float(chains) * draws * max(1, len(target.position)), "this run")
-
-
-def start_chains(
-    target: Target, request: Request, rng: np.random.Generator, given: Floats | None = None
-) -> tuple["Runner", list["Chain"]]:
-    """Compile, find starting values and warm up."""
-    request.report("compiling", 0, 0)
-    with request.timed("compile"):
-        from dsl.backend.adaptation.approach import approach
-        from dsl.backend.adaptation.warmup import warm_up
-        from dsl.backend.runtime.chains import Runner
-
-        runner = Runner(target, request.chains, request.executor, request.checkpoint)
-    with request.timed("warmup"):
-        settings, done = first_settings(target, given), 0
-        iterations = WARMUP if request.warmup is None else request.warmup
-
-        def report(count: int) -> None:
-            nonlocal done
-            request.report("warming up", done := done + count, iterations)
-
-        report(0)
-        starts = [position_from(target, settings, each, np.zeros(runner.size)) for each in request.inits]
-        chains = approach(
-            runner, settings, [repair(target, settings, each, rng) for each in starts], request.chains, rng
-        )
-        check_window(target, np.array([each.position for each in chains]), settings, rng)
-        warm_up(runner, chains, iterations, request.chains - len(starts), report)
-    return runner, chains

@@ -1,58 +1,101 @@
-"""Runs as named arrays and back, so that a saved fit can be extended."""
+"""Runs as named arrays and back, so that a saved fit can be extended.
+
+Releases choose other coordinates and keep other things. So the arrays are used only if they still give the
+saved draws. Otherwise the positions are worked out from the draws, and the chains warm up again from there.
+"""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 
 import numpy as np
 
-from dsl.backend.adaptation.metric import Metric
+from dsl.backend.adaptation.start import first_settings, positions_from
+from dsl.backend.graph.store import joined
 from dsl.backend.kernels.protocol import Statistic
+from dsl.backend.kernels.tuning import Charts, Metric, Tuning
 from dsl.backend.lowering.target import Target
-from dsl.backend.runtime.legs import Tuned
 from dsl.backend.sampling.draws import Draws
-from dsl.backend.sampling.run import Run, Tuning
+from dsl.backend.sampling.run import Run
 
-OF_THE_RUN = ("settings", "positions", "statistics", "leapfrogs")
-OF_THE_METRIC = ("scale", "directions", "variances")
-NUMBERS = ("length", "acceptance", "most_leapfrogs", "caution")
-OF_HOPS = ("hop_means", "hop_roots")
+ARRAYS = ("settings", "positions", "statistics")
+NUMBERS = ("thin", "left_out", "unsettled")
+TUNED_NUMBERS = ("acceptance", "most_leapfrogs", "caution")
+Arrays = Mapping[str, np.ndarray]
 
 
 def state_of(runs: Sequence[Run]) -> dict[str, np.ndarray]:
     state: dict[str, np.ndarray] = {}
-    for stage, run in enumerate(runs):
-        own = {name: getattr(run, name) for name in OF_THE_RUN} | {"window": run.target.options.window}
-        if run.tuning:
-            tuned, thin, hops = run.tuning
-            own |= {name: getattr(tuned.metric, name) for name in OF_THE_METRIC}
-            own |= {name: getattr(tuned, name) for name in ("widths", *NUMBERS)}
-            own |= {"thin": thin, **dict(zip(OF_HOPS, hops, strict=False))}
-        state |= {f"{name}_{stage}": np.asarray(each) for name, each in own.items()}
+    for level, run in enumerate(runs):
+        own = {name: getattr(run, name) for name in (*ARRAYS, *NUMBERS)}
+        own["window"] = run.target.options.window
+        if tuning := run.tuning:
+            own |= {name: getattr(tuning, name) for name in ("lengths", "widths", *TUNED_NUMBERS)}
+            for region, metric in enumerate(tuning.metrics):
+                own |= {f"{part.name}{region}": getattr(metric, part.name) for part in fields(Metric)}
+            if tuning.charts:
+                own |= {part.name: getattr(tuning.charts, part.name) for part in fields(Charts)}
+            if tuning.strides is not None:
+                own["strides"] = tuning.strides
+        state |= {f"{name}_{level}": np.asarray(value) for name, value in own.items()}
     return state
 
 
-def runs_from(state: Mapping[str, np.ndarray], targets: Sequence[Target], draws: Draws) -> list[Run]:
-    """None, unless the positions still give these draws: a release may choose other coordinates."""
+def runs_from(state: Arrays, targets: Sequence[Target], draws: Draws) -> list[Run]:
+    """None, if the draws are impossible under the model as this release reads it."""
     runs = []
-    for stage, target in enumerate(targets):
-        own = {name.rpartition("_")[0]: each for name, each in state.items() if name.endswith(f"_{stage}")}
-        if not {"window", *OF_THE_RUN} <= own.keys():
+    for level, target in enumerate(targets):
+        own = {name.rpartition("_")[0]: array for name, array in state.items() if name.endswith(f"_{level}")}
+        if "window" in own:
+            target = target.with_window(int(own["window"]))
+        run = _as_saved(own, target)
+        if not (run and _gives(run, draws)) and not _gives(run := _from_draws(target, draws), draws):
             return []
-        target = target.with_window(int(own["window"]))
-        settings, positions, statistics, leapfrogs = (own[name] for name in OF_THE_RUN)
-        sizes = len(target.inputs[1]), len(target.position), len(Statistic)
-        tuning = _tuning(own) if "thin" in own else None
-        if (settings.shape[-1], positions.shape[-1], statistics.shape[-1]) != sizes or (
-            tuning and len(tuning.tuned.metric.scale) != target.smooth
-        ):
-            return []
-        runs.append(Run(target, settings, positions, statistics, leapfrogs, tuning))
-        # Sorted, since the inputs of `sort` are shuffled.
-        if not np.allclose(np.sort(runs[-1].values), np.sort(draws[target.kept]), rtol=1e-8, atol=1e-12):
-            return []
+        runs.append(run)
     return runs
 
 
-def _tuning(own: Mapping[str, np.ndarray]) -> Tuning:
-    metric = Metric(*(own[name] for name in OF_THE_METRIC))
-    tuned = Tuned(metric, own["widths"], own["settings"], **{name: own[name].item() for name in NUMBERS})
-    return Tuning(tuned, int(own["thin"]), tuple(own[name] for name in OF_HOPS if name in own))
+def _gives(run: Run, draws: Draws) -> bool:
+    """Sorted, since the inputs of `sort` are shuffled."""
+    return np.allclose(np.sort(run.values), np.sort(draws[run.target.kept]), rtol=1e-8, atol=1e-12)
+
+
+def _as_saved(own: Arrays, target: Target) -> Run | None:
+    if not {*ARRAYS, *NUMBERS} <= own.keys():
+        return None
+    settings, positions, statistics = (own[name] for name in ARRAYS)
+    sizes = len(target.inputs[1]), len(target.position), len(Statistic)
+    tuning = _tuning(own) if "lengths" in own else None
+    if (settings.shape[-1], positions.shape[-1], statistics.shape[-1]) != sizes:
+        return None
+    if tuning and len(tuning.metrics[0].scale) != target.smooth:
+        return None
+    return Run(target, settings, positions, statistics, tuning, *(own[name].item() for name in NUMBERS))
+
+
+def _tuning(own: Arrays) -> Tuning:
+    lengths = tuple(own["lengths"].tolist())
+    metrics = (
+        Metric(*(own[f"{part.name}{region}"] for part in fields(Metric))) for region in range(len(lengths))
+    )
+    return Tuning(
+        own["settings"],
+        tuple(metrics),
+        lengths,
+        own["widths"],
+        charts=Charts(*(own[part.name] for part in fields(Charts))) if "means" in own else None,
+        strides=own.get("strides"),
+        **{name: own[name].item() for name in TUNED_NUMBERS},
+    )
+
+
+def _from_draws(target: Target, draws: Draws) -> Run:
+    """Of the sampler's statistics, only the density can be had again."""
+    size, settings = len(target.position), first_settings(target)
+    if target.given.size:
+        given = draws[target.given].reshape(draws.count, -1)
+        settings = np.hstack([np.tile(settings, (draws.count, 1)), given])
+    values = draws[joined([block.cells for block in target.coordinates.blocks])].reshape(draws.count, -1)
+    positions = positions_from(target, settings, values, np.zeros((draws.count, size)))
+    statistics = np.zeros((draws.count, len(Statistic)))
+    statistics[:, Statistic.LOG_DENSITY] = target.log_densities(positions, settings)
+    return Run(target, settings, positions.reshape(*draws.shape, size), statistics.reshape(*draws.shape, -1))

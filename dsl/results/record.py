@@ -25,7 +25,7 @@ class Record:
 
     @classmethod
     def of(cls, runs: Sequence[Run], open_ended: bool = False, thin: int = 1) -> "Record":
-        """There is a run for each stage of a model with `cut`. The statistics are the first one's."""
+        """There is a run for each level of a model with `cut`. The statistics are the first one's."""
         r_hats = [each for run in runs for each in run.diagnostics.r_hat if not np.isnan(each)]
         sizes = [each for run in runs for each in np.fmin(*run.diagnostics[1:]) if not np.isnan(each)]
         return cls(
@@ -35,7 +35,7 @@ class Record:
             float(min(sizes)) if sizes else None,
             [name for run in runs for name in _worst(run)],
             _statistics(runs[0]) if runs else {},
-            int(runs[0].tuning.thin if runs and runs[0].tuning else thin),
+            int(runs[0].thin if runs and open_ended else thin),
         )
 
 
@@ -48,7 +48,9 @@ def _statistics(run: Run) -> dict[str, np.ndarray]:
     return {
         "lp": run.statistics[..., Statistic.LOG_DENSITY] + run.target.density.constant,
         "acceptance_rate": run.statistics[..., Statistic.ACCEPTANCE],
-        "step_size": np.exp(run.statistics[..., Statistic.LOG_STEP]),
-        "n_steps": run.leapfrogs.astype(int),
+        "step_size": np.exp(run.statistics[..., Statistic.LOG_STEP])
+        * run.statistics[..., Statistic.STEP_SHARE],
+        "n_steps": run.statistics[..., Statistic.LEAPFROGS].astype(int),
+        "energy": run.statistics[..., Statistic.ENERGY] - run.target.density.constant,
         "diverging": run.divergent,
     }

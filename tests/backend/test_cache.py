@@ -18,9 +18,9 @@ MODEL = "model { a ~ dnorm(0, 1)  for (i in 1:2) { y[i] ~ dnorm(a, 1) T(-99,) } 
 @pytest.fixture
 def compiled(tmp_path, monkeypatch):
     """An empty cache, and a list that gains an entry for each compilation."""
-    found, compile_ = [], executables._compile
+    found, compile_ = [], executables.compile_loop
     monkeypatch.setenv("DSL_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(executables, "_compile", lambda *each: found.append(1) or compile_(*each))
+    monkeypatch.setattr(executables, "compile_loop", lambda *each: found.append(1) or compile_(*each))
     return found
 
 

@@ -162,13 +162,13 @@ def test_cut_models_and_independent_draws_are_extended(tmp_path):
     assert len(np.unique(longer["x"])) == 40
 
 
-def test_a_state_in_other_coordinates_is_not_used(tmp_path):
+def test_a_state_in_other_coordinates_gives_way_to_a_new_warm_up_from_the_draws(tmp_path):
     path = (fit := sample(draws=10)).save(tmp_path / "fit.nc")
     with h5py.File(path, "r+") as file:
         file["sampler/positions_0"][...] += 1
     assert_same(fit, loaded := dsl.load(path))
-    with pytest.raises(dsl.Error, match="Sample its model again"):
-        loaded.extend()
+    assert_same(fit, longer := loaded.extend(2000))
+    assert longer.converged and longer["a"].mean() == pytest.approx(1, abs=0.04)
 
 
 def test_other_processes_give_the_same_draws():

@@ -61,7 +61,7 @@ def test_a_sweep_moves_posteriors_and_bayes_factors_without_compiling(monkeypatc
     fitted()
     from dsl.backend.runtime import executables
 
-    monkeypatch.setattr(executables, "_compile", lambda *_: pytest.fail("the sweep compiled a program"))
+    monkeypatch.setattr(executables, "compile_loop", lambda *_: pytest.fail("the sweep compiled a program"))
     null = "model { y ~ dnorm(0, noise) }"
     result = dsl.sweep(NORMAL, DATA, over={"precision": [0.01, 1, 10]}, against=null, seed=1)
     for precision in result.fits:

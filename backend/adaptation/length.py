@@ -1,0 +1,62 @@
+"""Choose the trajectories' length, so that the slowest coordinates just lose their correlation along one.
+
+On a normal posterior a trajectory turns through an angle, and the correlation that it leaves is the cosine.
+So the correlation that is seen tells the angle, and the length is scaled to make that angle the best one.
+Near a wall or in a funnel, longer trajectories gain less than they cost. Warm-up therefore uses a wide range
+of lengths, and compares what the longer half achieves with what the shorter half does.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dsl.backend.kernels.protocol import Statistic
+from dsl.backend.runtime.chains import Trace
+
+WIDE_SPREAD = 0.9  # lengths vary this much in warm-up
+BEST_ANGLE = 1.85  # a little past a right angle, where successive draws are slightly anticorrelated
+ANGLES = np.linspace(0.05, 2.4, 48)
+DECAY_AT_ANGLES = 1 - np.cos(ANGLES) * np.sinc(WIDE_SPREAD * ANGLES / np.pi)  # averaged over that spread
+ITERATION_COST = 3.0  # in gradients: the density itself, the random numbers and a share of warm-up
+MOST_GROWTH, MOST_SHRINKING = 2.0, 0.7  # in one window, since one window's estimates are noisy
+FUTILE_SHRINKING = 0.55  # where even the shorter trajectories leave little correlation
+LONGEST_WITH_SWEEPS = 4.0  # what is slow there is the exchange with the sweeps, which length cannot help
+
+
+class Choice(NamedTuple):
+    length: float
+    efficiency: float  # the slowest coordinates' effective draws an iteration, at the length that was used
+
+
+def choose_length(trace: Trace) -> Choice:
+    smooth = trace.gradients.shape[-1]
+    steps = np.exp(trace.column(Statistic.LOG_STEP))
+    durations = (trace.column(Statistic.LEAPFROGS) * trace.column(Statistic.STEP_SHARE) * steps)[
+        :, 1:
+    ].ravel()
+    longer = durations > np.median(durations)
+    halves = np.array([~longer, longer]) / np.maximum([[(~longer).sum()], [longer.sum()]], 1)
+
+    positions = trace.positions[..., :smooth]
+    squared_moves = halves @ np.square(np.diff(positions, axis=1)).reshape(-1, smooth)
+    variances = positions.var(axis=1).mean(axis=0) + 1e-300
+    decays = np.maximum(squared_moves / (2 * variances), 1e-9)  # one minus the correlation
+    slowest = np.argsort(decays.prod(axis=0))[: 1 + int(np.sqrt(smooth) / 3)]  # the very slowest is noise
+    after_short, after_long = decays[:, slowest].mean(axis=1)
+    decay, length = min((after_short + after_long) / 2, 1.8), float(durations.mean())
+
+    # By how many per cent the effective draws, and the cost, rise when the length rises by one per cent.
+    with np.errstate(all="ignore"):
+        gain = np.log(after_long / after_short) / np.diff(np.log(halves @ durations))[0] * 2 / (2 - decay)
+    cost = length / (length + ITERATION_COST * float(np.median(steps)))
+
+    accepted = max(trace.column(Statistic.ACCEPTANCE).mean(), 0.1)
+    to_best_angle = BEST_ANGLE / np.interp(decay / accepted, DECAY_AT_ANGLES, ANGLES)
+    if gain > cost:
+        factor = np.clip(to_best_angle, MOST_SHRINKING, MOST_GROWTH)
+    elif gain > cost / 3:  # too close to call, given the noise: do not grow
+        factor = np.clip(to_best_angle, MOST_SHRINKING, 1)
+    else:
+        factor = FUTILE_SHRINKING if decay > 0.7 else MOST_SHRINKING
+    longest = LONGEST_WITH_SWEEPS if smooth < trace.positions.shape[-1] else np.inf
+    return Choice(float(np.clip(length * factor, 1e-8, longest)), float(decay / (2 - decay)))

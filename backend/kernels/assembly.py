@@ -1,0 +1,99 @@
+"""Build a target's kernels, and join them in one loop."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsl.backend.graph.store import Floats, Mask
+from dsl.backend.kernels.gibbs import Gibbs
+from dsl.backend.kernels.hamiltonian import Hamiltonian, Renewal
+from dsl.backend.kernels.loop import Loop
+from dsl.backend.kernels.packing import Packing, pack
+from dsl.backend.kernels.protocol import Kernel
+from dsl.backend.kernels.regions import Jump
+from dsl.backend.kernels.rules import assign
+from dsl.backend.kernels.slicing import Slice
+from dsl.backend.kernels.sweeping import SweepData
+from dsl.backend.kernels.tuning import Tuning
+from dsl.backend.kernels.walking import Walk
+from dsl.backend.lowering.sweeps import Sweep, plan_sweep
+from dsl.backend.lowering.target import Target
+
+# Work is counted in values computed. These are what the rest of an evaluation takes, in that unit.
+LOOP_OVERHEAD, WORK_PER_COORDINATE, WORK_PER_RANDOM_COORDINATE = 300, 10, 30
+EVALUATIONS_PER_SLICE = 4
+MOST_WALKED = 300  # coordinates: a random walk needs the square of that many steps to learn their covariance
+# A call's rows stay in the processor's cache, and are still enough to hide the cost of the call.
+CALL_VALUES, LEAST_ROWS, MOST_ROWS = 200_000, 8, 256
+
+
+class Part(NamedTuple):
+    kernel: Kernel
+    data: Sequence[Any] = ()
+    work: float = 0.0  # an iteration, leaving out leapfrogs
+
+
+def gradient_work(target: Target) -> float:
+    return target.density.program.values_per_run + WORK_PER_COORDINATE * len(target.position) + LOOP_OVERHEAD
+
+
+def _planned(target: Target, chosen: Mask) -> Sweep:
+    return plan_sweep(target.graph, target.terms, target.position[chosen], target.pieces, target.inputs[1])
+
+
+def _gibbs(target: Target, chosen: Mask) -> Part:
+    sweep, (low, high) = _planned(target, chosen), target.count_limits
+    most_values, stepwise = max(2, int((high - low)[chosen].max())), len(chosen) - target.smooth
+    evaluation = sweep.density.program.values_per_run + WORK_PER_COORDINATE * stepwise + LOOP_OVERHEAD
+    kernel = Gibbs(sweep.density.code, target.smooth, stepwise, most_values)
+    evaluations = 1 + len(sweep.owners) * (most_values - 1)
+    return Part(kernel, SweepData.of(target, sweep, chosen).flat, evaluations * evaluation)
+
+
+def _slice(target: Target, chosen: Mask) -> Part:
+    sweep, stepwise = _planned(target, chosen), len(chosen) - target.smooth
+    evaluation = sweep.density.program.values_per_run + WORK_PER_RANDOM_COORDINATE * stepwise + LOOP_OVERHEAD
+    work = EVALUATIONS_PER_SLICE * len(sweep.owners) * evaluation
+    return Part(Slice(sweep.density.code, target.smooth), SweepData.of(target, sweep, chosen).flat, work)
+
+
+# The kernels of coordinates without a gradient, by the names that `rules.RULES` gives them.
+BUILDERS: dict[str, Callable[[Target, Mask], Part]] = {"gibbs": _gibbs, "slice": _slice}
+
+
+def sweeps_of(target: Target) -> list[Part]:
+    chosen = {rule.kernel: places for rule, places in assign(target).items()}
+    return [build(target, chosen[name]) for name, build in BUILDERS.items() if name in chosen]
+
+
+def can_walk(target: Target, sweeps: Sequence[Part]) -> bool:
+    return len(target.position) <= MOST_WALKED and any(isinstance(part.kernel, Slice) for part in sweeps)
+
+
+def assemble(target: Target, sweeps: Sequence[Part], tuning: Tuning) -> tuple[Loop, Floats, float]:
+    """The loop that serves this tuning, its packed data, and an iteration's work beside its leapfrogs."""
+    size, regions, gradient = len(target.position), len(tuning.metrics), gradient_work(target)
+    parts = [Part(Jump(), work=2 * gradient)] if regions > 1 else []
+    parts += sweeps
+    if tuning.strides is not None:
+        # It gets as much work as the sweeps, and at least the steps that it needs to cross the posterior.
+        tries = 2 ** round(np.log2(max(3 * size, sum(part.work for part in sweeps) / gradient)))
+        parts.append(Part(Walk(size, tries), work=tries * gradient / 2))
+    parts.append(Part(Hamiltonian(target.smooth, regions) if target.smooth else Renewal(), work=gradient))
+
+    kernels = tuple(part.kernel for part in parts)
+    data = [target.density.arrays, *(part.data for part in parts)]
+    width = max(size, sum(kernel.noise_width for kernel in kernels))
+    loop = Loop(
+        density=target.density.code,
+        kernels=kernels,
+        size=size,
+        smooth=target.smooth,
+        regions=regions,
+        rows=int(np.clip(CALL_VALUES // width, LEAST_ROWS, MOST_ROWS)),
+        width=width,
+        parameters=Packing.of([[tuning.settings], *(kernel.parameters(tuning) for kernel in kernels)]),
+        data=Packing.of(data),
+    )
+    return loop, pack([0.0, *(array for group in data for array in group)]), sum(part.work for part in parts)

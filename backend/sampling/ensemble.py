@@ -1,0 +1,173 @@
+"""The chains of one target, from their starting values to their draws."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dsl.backend.adaptation.approach import approach
+from dsl.backend.adaptation.exploration import Exploration, occupy, refit
+from dsl.backend.adaptation.regions import Region
+from dsl.backend.adaptation.start import first_settings, position_from, positions_from, repair
+from dsl.backend.adaptation.strides import learn_strides
+from dsl.backend.adaptation.warmup import warm_up
+from dsl.backend.graph.store import Floats, joined
+from dsl.backend.kernels.tuning import Tuning
+from dsl.backend.lowering.target import Target
+from dsl.backend.runtime.chains import Chain, Runner, retune
+from dsl.backend.runtime.legs import last_log_steps
+from dsl.backend.sampling.run import Interrupted, Request, Run
+from dsl.backend.sampling.windows import check_window
+
+
+@dataclass
+class Ensemble:
+    runner: Runner
+    chains: list[Chain]
+    request: Request
+    rng: np.random.Generator
+    thin: int
+    regions: list[Region] = field(default_factory=list)  # if there are several
+    left_out: float = 0.0
+    parts: list[tuple[Floats, Floats]] = field(default_factory=list)  # positions and statistics so far
+    judged: Run | None = None  # the last run that was made of them
+
+    @classmethod
+    def warmed_up(
+        cls, target: Target, request: Request, rng: np.random.Generator, given: Floats | None
+    ) -> "Ensemble":
+        """Compile, find starting values, warm up and explore."""
+        runner, settings = _runner(target, request), first_settings(target, given)
+        with request.timed("warmup"):
+            request.report("finding starting values", 0, 0)
+            origin = np.zeros(runner.size)
+            starts = [position_from(target, settings, values, origin) for values in request.inits]
+            starts = [repair(target, settings, start, rng) for start in starts]
+            chains = approach(runner, settings, starts, request.chains, rng)
+            check_window(target, np.array([chain.position for chain in chains]), settings, rng)
+        ensemble = cls(runner, chains, request, rng, request.thin)
+        ensemble.adapt(request.warmup)
+        return ensemble
+
+    @classmethod
+    def after(cls, run: Run, request: Request, rng: np.random.Generator) -> "Ensemble":
+        """Go on from a run's last draws, as it was tuned. Without a tuning, it warms up from them."""
+        target, runner = run.target, _runner(run.target, request)
+        tuning = run.tuning or runner.first_tuning(run.settings)
+        chains = [
+            Chain(positions[-1], own, tuning, last_log_steps(np.zeros(len(tuning.metrics)), statistics))
+            for positions, statistics, own in zip(
+                run.positions, run.statistics, rng.spawn(run.shape[0]), strict=True
+            )
+        ]
+        ensemble, positions = (
+            cls(runner, chains, request, rng, run.thin, left_out=run.left_out),
+            run.positions,
+        )
+        if not run.tuning:
+            ensemble.chains = approach(runner, run.settings, list(positions[:, -1]), len(chains), rng)
+            ensemble.adapt(None)
+            cells = joined([block.cells for block in target.coordinates.blocks])
+            values = np.tile(target.model.graph.value[cells], (len(run.flat_positions), 1))
+            kept = np.isin(cells, target.kept)
+            values[:, kept] = run.values.reshape(len(values), -1)[
+                :, np.searchsorted(target.kept, cells[kept])
+            ]
+            positions = positions_from(target, ensemble.tuning.settings, values, run.flat_positions)
+        ensemble.parts = [(positions.reshape(run.positions.shape), run.statistics)]
+        return ensemble
+
+    @property
+    def tuning(self) -> Tuning:
+        return self.chains[0].tuning
+
+    def work_of(self, draws: int) -> float:
+        return draws * self.thin * len(self.chains) * self.runner.iteration_work(self.chains[0])
+
+    def adapt(self, iterations: int | None) -> None:
+        """Warm up and explore. Chains that already jump between regions fit those better."""
+        runner, chains, request = self.runner, self.chains, self.request
+
+        def report(done: int, total: int) -> None:
+            request.report("warming up", done, total)
+
+        self.parts = []
+        with request.timed("warmup"):
+            if self.regions:
+                assert iterations
+                return refit(runner, chains, self.regions, iterations)
+            trace = warm_up(runner, chains, iterations, report)
+            if self.tuning.strides is not None:  # the centring has changed under them
+                return self.start_walking(trace.positions)
+            request.report("looking for other modes", 0, 0)
+            exploration = Exploration(runner, chains, trace, self.rng)
+            regions, self.left_out = exploration.search()
+            if len(regions) > 1:
+                self.regions = regions
+                occupy(runner, chains, regions, self.rng)
+            elif regions[0] is not exploration.home:
+                for chain in chains:
+                    chain.position, chain.tuning = self.rng.choice(regions[0].draws), regions[0].tuning
+                    chain.log_steps = np.array([regions[0].log_step])
+                warm_up(runner, chains, iterations, report)
+            check_window(
+                runner.target, np.array([c.position for c in chains]), self.tuning.settings, self.rng
+            )
+
+    def start_walking(self, draws: Floats) -> None:
+        self.parts = []
+        with self.request.timed("warmup"):
+            self.request.report("learning joint moves", 0, 0)
+            learn_strides(self.runner, self.chains, draws, self.rng)
+
+    def take_more_care(self, caution: int) -> None:
+        self.parts = []
+        retune(self.chains, caution=caution)
+
+    def draw(self, count: int) -> None:
+        """One leg at a time, so that Ctrl-C loses little."""
+        leg = self.runner.leg_length(self.chains, self.thin)
+        with self.request.timed("sampling"):
+            for done in range(0, count, leg):
+                self.request.report("sampling", done, count)
+                trace = self.runner.advance(
+                    self.chains, min(leg, count - done), thin=self.thin, with_gradients=False
+                )
+                self.parts.append((trace.positions, trace.statistics))
+
+    def run(self) -> Run:
+        """All the draws under the present tuning."""
+        self.judged = None  # frees its values before the next ones are computed
+        positions, statistics = (np.concatenate(arrays, axis=1) for arrays in zip(*self.parts, strict=True))
+        self.parts = [(positions, statistics)]
+        target, tuning = self.runner.target, self.tuning
+        self.judged = Run(target, tuning.settings, positions, statistics, tuning, self.thin, self.left_out)
+        return self.judged
+
+    def halve(self) -> None:
+        """Keep every other draw, and from now on every other iteration."""
+        self.parts = [(positions[:, 1::2], statistics[:, 1::2]) for positions, statistics in self.parts]
+        self.thin *= 2
+
+    @contextmanager
+    def keeping_draws_if_interrupted(self) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:
+            count = sum(positions.shape[1] for positions, _ in self.parts)
+            best = self.run() if count > (self.judged.shape[1] if self.judged else 0) else self.judged
+            if not best:
+                raise
+            raise Interrupted(best) from None
+
+
+def _runner(target: Target, request: Request) -> Runner:
+    request.report("compiling", 0, 0)
+    with request.timed("compile"):
+        runner = Runner(target, request.chains, request.executor, request.checkpoint, request.timed)
+        _ = (
+            target.priors,
+            runner.engine(runner.first_tuning(first_settings(target, np.zeros(len(target.given))))),
+        )
+    return runner

@@ -1,0 +1,116 @@
+"""Draw until the run can be trusted, mending the tuning on the way, or until the budget is spent.
+
+Work counts the values that the program computes, about a billion a second on two cores. Unlike time, it is
+the same whenever the seed is. Draws that were made before a change of tuning are dropped.
+"""
+
+import numpy as np
+
+from dsl.backend.adaptation.diagnostics import LEAST_ESS
+from dsl.backend.adaptation.warmup import MOST_CAUTION
+from dsl.backend.sampling.ensemble import Ensemble
+from dsl.backend.sampling.run import DOUBTFUL_SHARE, FIRST_DRAWS, Run
+from dsl.backend.sampling.windows import check_window
+from dsl.grammar.limits import STORED_VALUES
+
+MOST_WORK, MOST_ITERATIONS = 3e10, 256_000  # the budget when the number of draws is open: about a minute
+EXTRA_WORK, MOST_REPEATS = 4e9, 16  # when it is given: a few seconds, and so many iterations for each draw
+NEARLY = (
+    4.0  # a run that needs at most this many times its draws may overspend, since giving up wastes it all
+)
+HOPELESS = 10.0  # it stops early if it needs this many times the draws that it can afford
+LEAST_FIRST_DRAWS, MOST_FIRST_DRAWS = 400, 4000  # with fewer, R-hat fails by chance among a thousand nodes
+CHEAP_WORK = 6e8  # where they cost this little, more draws help to show rare regions
+DIAGNOSIS_WORK = 400  # for each stored value
+MOST_DRAWS, MOST_VALUES = 8000, 80_000_000  # beyond either, the draws are thinned
+TOLERATED_DIVERGENCES = 0.001  # so few are not worth smaller steps
+MOST_RETUNINGS, WORTH_RETUNING = 2, 3.0  # a run that needs this many times its draws gains from a new warm-up
+
+
+def draw_until_trusted(ensemble: Ensemble) -> Run:
+    with ensemble.keeping_draws_if_interrupted():
+        wanted = ensemble.request.draws
+        if wanted and wanted * len(ensemble.chains) < 4 * LEAST_ESS:  # too few to converge, however good
+            ensemble.draw(wanted)
+            return ensemble.run()
+        return _Stopping(ensemble).finish()
+
+
+class _Stopping:
+    def __init__(self, ensemble: Ensemble) -> None:
+        self.ensemble, self.runner, self.wanted = ensemble, ensemble.runner, ensemble.request.draws
+        self.retunings = 0
+        values_per_draw = len(ensemble.chains) * self.runner.size
+        cheap = CHEAP_WORK / (ensemble.work_of(1) + DIAGNOSIS_WORK * values_per_draw)
+        least = LEAST_FIRST_DRAWS * 4 / min(len(ensemble.chains), 4)
+        self.first = 100 * int(
+            np.clip(max(cheap, min(2 * cheap, FIRST_DRAWS)), least, MOST_FIRST_DRAWS) // 100
+        )
+        room = min(STORED_VALUES.value / 4, MOST_VALUES) / values_per_draw
+        self.most = self.wanted or int(np.clip(room, 2 * least, MOST_DRAWS))
+        if self.wanted:  # a long run is tried out first, so that a change of tuning drops little
+            self.first = self.wanted if self.wanted <= MOST_FIRST_DRAWS else 2 * FIRST_DRAWS
+        planned = self.runner.work + ensemble.work_of(self.wanted or self.first)
+        self.budget = planned + EXTRA_WORK if self.wanted else MOST_WORK
+        self.grace = self.budget if self.wanted else max(2 * MOST_WORK, 6 * planned)
+
+    def finish(self) -> Run:
+        ensemble, count = self.ensemble, self.first
+        while True:
+            ensemble.draw(count)
+            run = ensemble.run()
+            have = run.shape[1]
+            shortfall = float(run.diagnostics.shortfall.max(initial=0)) * have / max(have, self.wanted or 0)
+            budget = self.grace if shortfall < NEARLY else self.budget
+            affordable = (budget - self.runner.work) / ensemble.work_of(have)  # times the draws so far
+            check_window(run.target, run.flat_positions, run.settings, ensemble.rng)
+            if self._mend(run, shortfall, affordable):
+                count = have
+            elif self.wanted and have < self.wanted:
+                count = self.wanted - have
+            elif run.mixed or not self._can_go_on(have, shortfall, affordable):
+                return run
+            elif self.wanted:
+                ensemble.halve()
+                count = have - have // 2
+            else:
+                count = max(1, int(have * min(np.clip(1.2 * shortfall - 1, 0.3, 2), affordable)))
+                while have + count > self.most:
+                    ensemble.halve()
+                    have, count = have // 2, count // 2 + 1
+            del run  # a large model has no room for two
+
+    def _can_go_on(self, have: int, shortfall: float, affordable: float) -> bool:
+        thin = self.ensemble.thin
+        if self.wanted:
+            return affordable >= 1 and thin < MOST_REPEATS * self.ensemble.request.thin
+        return (
+            affordable >= 0.25 and have * thin < MOST_ITERATIONS and shortfall <= HOPELESS * (1 + affordable)
+        )
+
+    def _mend(self, run: Run, shortfall: float, affordable: float) -> bool:
+        """Change the tuning, if that is likely to help and leaves enough work to draw again."""
+        ensemble, tuning = self.ensemble, self.ensemble.tuning
+        # R-hat cannot see a region that no chain enters, so smaller steps are mixed in even if all looks
+        # well.
+        divergences = run.unresolved_divergences
+        if divergences > TOLERATED_DIVERGENCES and tuning.caution < MOST_CAUTION:
+            spent = self.runner.work + 3 * ensemble.work_of(run.shape[1])
+            if (
+                affordable > 3
+                if divergences > DOUBTFUL_SHARE
+                else spent < (EXTRA_WORK if run.mixed else self.budget / 3)
+            ):
+                ensemble.take_more_care(min(tuning.caution + 2, MOST_CAUTION))
+                return True
+        poor = shortfall > WORTH_RETUNING * 3**self.retunings or run.stuck.size
+        if not poor or affordable < 3:
+            return False
+        if self.runner.can_walk and tuning.strides is None:
+            ensemble.start_walking(run.positions)
+            return True
+        if self.retunings < MOST_RETUNINGS and affordable > 5:
+            self.retunings += 1
+            ensemble.adapt(2 * run.shape[1] * ensemble.thin)
+            return True
+        return False
