@@ -12,6 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dsl.backend.adaptation.diagnostics import diagnose
+from dsl.backend.analysis.cuts import split_at_cuts
 from dsl.backend.analysis.prior import forked
 from dsl.backend.analysis.roles import Roles, assign_roles
 from dsl.backend.binding.factors import BoundModel, Factor
@@ -22,7 +23,6 @@ from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.program import BATCH_VALUES, Program
 from dsl.backend.graph.store import Floats, Graph, Ids, joined
 from dsl.backend.lowering.target import compile_target
-from dsl.backend.sampling.cut import split_at_cuts
 from dsl.backend.sampling.draws import Draws
 from dsl.backend.sampling.posterior import sample_posterior
 from dsl.backend.sampling.run import Request, Run

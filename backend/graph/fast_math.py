@@ -1,16 +1,15 @@
 """Forms of a few operations that XLA's CPU backend vectorises, where it does not vectorise its own."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.experimental.xla_metadata import set_xla_metadata
 
 from dsl.backend.graph.namespace import JAX
 from dsl.backend.numerics import gamma
+from dsl.backend.xla import apart
 
 WORTH_VECTORISING = 200  # elements; below this the longer code only costs compile time
 UNROLLED = 8  # sums across so few rows are unrolled and vectorised as they stand
@@ -77,17 +76,6 @@ def sum_over(x: Array, axes: tuple[int, ...]) -> Array:
 
 def _plain_gather(x: Array, index: Array) -> Array:
     return x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def apart(function: Callable[..., Array]) -> Callable[..., Array]:
-    """The function as a call that XLA will not fuse with its neighbours, nor copy into each of them."""
-    jitted = jax.jit(function)
-
-    def call(*args: Array) -> Array:
-        with set_xla_metadata(inlineable="false"):
-            return jitted(*args)
-
-    return call
 
 
 _apart = apart(_plain_gather)  # fused, it would keep the arithmetic around it from vectorising

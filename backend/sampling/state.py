@@ -48,8 +48,10 @@ def runs_from(state: Arrays, targets: Sequence[Target], draws: Draws) -> list[Ru
         if "window" in own:
             target = target.with_window(int(own["window"]))
         run = _as_saved(own, target)
-        if not (run and _gives(run, draws)) and not _gives(run := _from_draws(target, draws), draws):
-            return []
+        if not (run and _gives(run, draws)):
+            run = _from_draws(target, draws)
+            if not _gives(run, draws):
+                return []
         runs.append(run)
     return runs
 

@@ -26,6 +26,7 @@ def sample(
     thin: Annotated[int | None, typer.Option(help="Keep one draw in this many.")] = None,
     seed: Seed = None,
     dialect: DialectName = None,
+    sampler: Annotated[str, typer.Option(help="auto, or nuts for a second opinion.")] = "auto",
     progress: bool = True,
     checkpoint: Annotated[
         Path | None, typer.Option(help="Keep progress in this file. The same command then resumes.")
@@ -65,6 +66,7 @@ def sample(
         seed=seed,
         progress=progress,
         checkpoint=checkpoint,
+        sampler=sampler,
         **{name: value for name, value in chosen.items() if value is not None},
     )
     errors = _write_all([(fit.save, netcdf), (fit.to_csv, csv), (fit.to_coda, coda), (fit.report, report)])

@@ -14,7 +14,7 @@ from dsl.backend.graph.store import Floats, Ids, Mask, joined
 from dsl.backend.passes.state import FIRST_WINDOW
 from dsl.backend.passes.summing.summation import MOST_STATES
 from dsl.backend.sampling.draws import Draws
-from dsl.backend.sampling.run import WindowTooNarrow, check_window
+from dsl.backend.sampling.windows import WindowTooNarrow, check_window
 from dsl.evaluation.arguments import as_model, doubt, observations_of, seeds_of, title, uncut, whole
 from dsl.grammar.errors import Error
 from dsl.model import Model
