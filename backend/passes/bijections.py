@@ -40,6 +40,10 @@ class Bijection:
     def kind(self) -> str:
         return ("real", "log", "logit")[(self.low is not None) + (self.high is not None)]
 
+    @property
+    def has_near_end(self) -> bool:
+        return self.kind != "real" and not isinstance(self, Wide)
+
     def forwards(self, free: Cells) -> Mapped:
         low, high = self.low, self.high
         if low is None:
@@ -218,6 +222,46 @@ class LongTail(InLogs):
     def backwards(self, x: Cells) -> Cells:
         unbent = super().backwards(x)
         return unbent + apply(WRIGHT_OMEGA, -TAIL_START - unbent)
+
+
+@dataclass(frozen=True)
+class SoftClamp(Bijection):
+    """For a node in an order. Well inside the interval the free value v is x, and near an end it bends:
+
+        x = low + scale (softplus(a) - softplus(a - width)),  with a = (v - low) / scale.
+
+    As a gap above its neighbour, a node would move whenever that does. This way it does so only when they
+    are close enough to matter, which in a hierarchy takes several times fewer gradients for a draw.
+    """
+
+    scale: Cells
+    from_above: bool  # it is measured from the upper end
+
+    @classmethod
+    def of(cls, usual: Bijection, scale: Cells) -> "SoftClamp":
+        from_above = usual.from_above if isinstance(usual, Lopsided) else usual.low is None
+        return cls(usual.low, usual.high, scale, from_above)
+
+    @property
+    def _sides(self) -> tuple[Cells, Cells, Cells | None]:
+        """The end that it is measured from, the signed scale that leads inwards, and the width in that."""
+        near, far = (self.high, self.low) if self.from_above else (self.low, self.high)
+        assert near is not None
+        step = -self.scale if self.from_above else self.scale
+        return near, step, None if far is None else (far - near) / step
+
+    def forwards(self, free: Cells) -> Mapped:
+        near, step, width = self._sides
+        depth = bent = (free - near) / step
+        if width is not None:  # the difference of two softplus functions is one, of this
+            bent = depth + sym.log1m_exp(-width) - sym.softplus(depth - width)
+        return near + step * sym.softplus(bent), [bent - sym.softplus(depth)]
+
+    def backwards(self, x: Cells) -> Cells:
+        near, step, width = self._sides
+        gap = (x - near) / step
+        depth = gap + sym.log1m_exp(-gap)
+        return near + step * (depth if width is None else depth - sym.log1m_exp(gap - width))
 
 
 def kinds_of_end(ends: Cells, sign: int) -> Ids:

@@ -23,13 +23,14 @@ from dsl.backend.graph import symbolic as sym
 from dsl.backend.graph.cells import Cells, broadcast
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Graph, Ids, Mask, Shape
-from dsl.backend.passes.bijections import Bijection, InLogs, LongTail, between, kinds_of_end
+from dsl.backend.passes.bijections import Bijection, InLogs, LongTail, SoftClamp, between, kinds_of_end
 from dsl.backend.passes.noise import noise_of
 from dsl.backend.passes.order import EITHER, HIGH, LOW, NEITHER, Order
 
 SHORT_VECTOR = 5  # its elements are standardised one given another, so correlations make no funnel
 STEEP_SHAPE = 0.5  # from here up, under 1e-8 of the mass lies so near an end that it rounds to that end
 TINY_SHAPE = 0.02  # below this, the tail of log x is too long for one step size to suit it and the bulk
+VAGUE = 0.01  # a fixed prior precision up to this says nothing about the scale of the posterior
 LONGEST_STANDARDISED_CHAIN = 3000  # a longer one would cost more as a scan than it gains
 WHOLE_LINE, ABOVE_ZERO, CHANCES = (-math.inf, math.inf), (0, math.inf), (0, 1)
 
@@ -111,9 +112,7 @@ class Coordinates:
 
         def fresh(shape: Shape, location: Any = None, precision: Any = None) -> Cells:
             wanted = precision is not None and self._may_standardise(factor)
-            made.append(
-                self._fresh(shape, 0 if location is None else location, precision if wanted else None)
-            )
+            made.append(self._free(shape, 0 if location is None else location, precision if wanted else 1, 1))
             return made[0][1]
 
         value, log_jacobian, inverse = factor.distribution.embed(
@@ -142,50 +141,53 @@ class Coordinates:
     def _bounded(self, factor: Factor, x: Cells, hints: Sequence[Any]) -> None:
         """One block for each kind of bounds. The hints are the prior's location and precision, if any."""
         graph, support = self.graph, _support(self.graph, factor)
-        hints = broadcast(x, *hints)[1:]
         lower, upper = Cells(graph, self.lower[x.ids]), Cells(graph, self.upper[x.ids])
         is_linked = self.linked[x.ids] >= 0
-        own_low, own_high = lower.value == support[0], upper.value == support[1]
-        traits = (
-            kinds_of_end(lower, -1),
-            kinds_of_end(upper, 1),
-            is_linked,
-            is_linked & own_low,
-            is_linked & own_high,
+        bounded_below, bounded_above = lower.value != support[0], upper.value != support[1]
+        traits = is_linked, is_linked & bounded_below, is_linked & bounded_above
+        kinds = np.ravel_multi_index(
+            (kinds_of_end(lower, -1), kinds_of_end(upper, 1), *traits), (3, 3, 2, 2, 2)
         )
-        kinds = np.ravel_multi_index(traits, (3, 3, 2, 2, 2))
         for kind in np.unique(kinds[~x.known]):
             here = ~x.known & (kinds == kind)
+            prior = [hint[here] for hint in broadcast(x, *hints)[1:]]
             if is_linked[here].all():
-                low, high = (
-                    None if own_low[here].all() else lower[here],
-                    None if own_high[here].all() else upper[here],
-                )
+                low = lower[here] if bounded_below[here].all() else None
+                high = upper[here] if bounded_above[here].all() else None
                 form = LongTail if low is None and _has_long_tail(graph, factor) else InLogs
                 bijection: Bijection = form(low, high, support == CHANCES)
             else:
                 bijection = between(lower[here], upper[here])
-            # The hints are on the scale that the support suggests. Only a normal's can be carried to another.
-            location = precision = centre = None
-            if hints and support == WHOLE_LINE and hints[1][here].known.all():
-                centre = hints[0][here]
-            elif hints and support == WHOLE_LINE:
-                location, precision = bijection.of_normal(hints[0][here], hints[1][here])
-            elif hints and (own_low & own_high)[here].all():
-                location, precision = hints[0][here], hints[1][here]
-            self._add_block(x.ids[here], bijection, location, precision, centre)
+            # The hints are on the scale that the support suggests. Only a normal's carry over to another.
+            if prior and support == WHOLE_LINE:
+                self._add_normal_block(x.ids[here], bijection, *prior)
+            elif prior and not (bounded_below | bounded_above)[here].any():
+                self._add_block(x.ids[here], bijection, *self._fresh(x.ids[here], *prior))
+            else:
+                self._add_block(x.ids[here], bijection, *self._fresh(x.ids[here]))
+
+    def _add_normal_block(self, cells: Ids, bijection: Bijection, mean: Cells, precision: Cells) -> None:
+        """For nodes whose prior is roughly a normal, before any bounds."""
+        is_ordered = np.isin(cells, self.order.low).any() or np.isin(cells, self.order.high).any()
+        # Until warm-up has tuned it, a clamp bends within about 1. To a vague prior that would be a wall.
+        has_scale = not precision.known.all() or (not mean.known.all() and (precision.value > VAGUE).all())
+        if is_ordered and has_scale and bijection.has_near_end:
+            coordinates, free, scale = self._standardise(cells.shape, mean, precision, self._noise_of(cells))
+            self._add_block(cells, SoftClamp.of(bijection, scale), coordinates, free)
+        elif not precision.known.all():
+            self._add_block(cells, bijection, *self._fresh(cells, *bijection.of_normal(mean, precision)))
+        elif mean.known.any() and not mean.is_literal(0).all():
+            # A fixed prior centre lies at coordinate 0, near which chains start: models rely on that.
+            origin = np.nan_to_num(bijection.backwards(mean).value, posinf=0, neginf=0)
+            self._add_block(cells, bijection, *self._fresh(cells), origin=mean.lift(origin))
+        else:
+            self._add_block(cells, bijection, *self._fresh(cells))
 
     def _add_block(
-        self, cells: Ids, bijection: Bijection, location: Any, precision: Any, centre: Cells | None
+        self, cells: Ids, bijection: Bijection, coordinates: Ids, free: Cells, origin: Any = 0
     ) -> None:
-        """A fixed prior centre lies at coordinate 0, near which chains start: models rely on that."""
-        graph = self.graph
-        coordinates, free = self._fresh(cells.shape, location, precision, Cells(graph, self.noise[cells]))
-        origin = free.lift(0)
-        if centre is not None and centre.known.any() and not centre.is_literal(0).all():
-            origin = free.lift(np.nan_to_num(bijection.backwards(centre).value, posinf=0, neginf=0))
         value, log_jacobian = bijection.forwards(free + origin)
-        graph.connect(self.linked[cells] if isinstance(bijection, InLogs) else cells, value.ids)
+        self.graph.connect(self.linked[cells] if isinstance(bijection, InLogs) else cells, value.ids)
         self.log_jacobians += log_jacobian
         self.blocks.append(
             Block(cells, coordinates, lambda x: bijection.backwards(x) - origin, bijection.kind)
@@ -194,20 +196,33 @@ class Coordinates:
     def _may_standardise(self, factor: Factor) -> bool:
         return not factor.conditional and not self.centred[factor.x].any()
 
-    def _fresh(self, shape: Shape, location: Any, precision: Any, noise: Any = 1) -> tuple[Ids, Cells]:
-        graph, record = self.graph, self.standardised
-        u = Cells(graph, graph.leaves(shape))
-        if precision is None or u.lift(precision).known.all():
-            return u.ids, u
-        location, precision, noise = map(u.lift, (location, precision, noise))
-        weight, pull = (Cells(graph, graph.leaves(shape)) for _ in range(2))
-        spread = sym.sqrt(total := precision + noise * weight)
-        free = (precision * location + noise * pull + u * spread) / total
+    def _noise_of(self, cells: Ids) -> Cells:
+        return Cells(self.graph, self.noise[cells])
+
+    def _fresh(self, cells: Ids, location: Any = 0, precision: Any = 1) -> tuple[Ids, Cells]:
+        """A coordinate for each of these unknowns, and their free values."""
+        return self._free(cells.shape, location, precision, self._noise_of(cells))
+
+    def _free(self, shape: Shape, location: Any, precision: Any, noise: Any) -> tuple[Ids, Cells]:
+        """New coordinates, and the free values that they give. With a fixed precision those are the same."""
+        if isinstance(precision, Cells) and not precision.known.all():
+            return self._standardise(shape, location, precision, noise)[:2]
+        coordinates = self.graph.leaves(shape)
+        return coordinates, Cells(self.graph, coordinates)
+
+    def _standardise(
+        self, shape: Shape, location: Any, precision: Cells, noise: Any
+    ) -> tuple[Ids, Cells, Cells]:
+        """The formula at the top of this file. Returns u, v, and how far v moves for a unit of u."""
+        u, weight, pull = (Cells(self.graph, self.graph.leaves(shape)) for _ in range(3))
+        location, noise = u.lift(location), u.lift(noise)
+        total = precision + noise * weight
+        free = (precision * location + noise * pull + u * sym.sqrt(total)) / total
         self.log_jacobians.append(-0.5 * sym.log(total))
         in_record_order = u, free, location, precision, noise, weight, pull
-        for ids, cells in zip(vars(record).values(), in_record_order, strict=True):
+        for ids, cells in zip(vars(self.standardised).values(), in_record_order, strict=True):
             ids.append(cells.broadcast_to(shape).ids.ravel())
-        return u.ids, free
+        return u.ids, free, 1 / sym.sqrt(total)
 
 
 def _support(graph: Graph, factor: Factor) -> tuple[float, ...]:

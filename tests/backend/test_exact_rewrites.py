@@ -272,3 +272,17 @@ def test_sort_hides_an_order_only_if_the_priors_are_the_same(second, copies):
     body = f"u[1] ~ dnorm(0, 1)  u[2] ~ {second}  s[1:2] <- sort(u[])  y ~ dnorm(s[1], 1)"
     mirrors = Sampled(body, {"y": 1}).target.mirrors
     assert not mirrors.hidden and math.exp(mirrors.log_copies) == pytest.approx(copies)
+
+
+@pytest.mark.parametrize("limits", ["", "I(-1, 2)", "I(, 2)", "I(-1.0E20, 2)", "I(-1, 1.0E20)"])
+@pytest.mark.parametrize("order", ["constrain m < x", "constrain x < m"])
+def test_a_node_that_is_ordered_with_its_own_mean(limits, order):
+    sampled = Sampled(f"m ~ dnorm(0, 1) I(-1, 2)  x ~ dnorm(m, 4) {limits}  {order}", dialect="winbugs")
+    low, high = (-1 if "(-1," in limits else -np.inf), (2 if "2)" in limits else np.inf)
+    m = np.linspace(-1, 2, 2001)
+    within = stats.norm.cdf(high, m, 0.5) - 0.5 if "m < x" in order else 0.5 - stats.norm.cdf(low, m, 0.5)
+    _, _, log_mass = sampled.on_grid(*[np.linspace(-25, 25, 200)] * 2)
+    assert log_mass == pytest.approx(np.log(np.trapezoid(stats.norm.pdf(m) * within, m)), abs=1e-4)
+    by_cell = np.full(sampled.target.graph.size, np.nan)
+    by_cell[sampled.target.kept] = sampled.target.values(np.array([[0.3, -0.6]]), sampled.settings)[0][0]
+    assert position_from(sampled.target, sampled.settings, by_cell, np.zeros(2)) == pytest.approx([0.3, -0.6])
