@@ -22,7 +22,9 @@ QUOTED_LENGTH = 70  # of a statement
 
 def explain(model: BoundModel, roles: Roles, targets: list[Target]) -> str:
     observed = sum(factor.x.size for factor in roles.observed)
-    dialect = {"winbugs": "WinBUGS", "jags": "JAGS", None: "either dialect"}[model.dialect]
+    dialect = {"winbugs": "WinBUGS", "jags": "JAGS", "nimble": "NIMBLE", None: "either dialect"}[
+        model.dialect
+    ]
     sizes = f"{counted(observed, 'observation')} and {counted(len(model.unknowns), 'unknown')}"
     sections = [section for target in targets for section in _treatment(target)]
     sections += [

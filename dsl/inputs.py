@@ -26,6 +26,7 @@ DIALECTS = {
     "multibugs": "winbugs",
     "bugs": "winbugs",
     "jags": "jags",
+    "nimble": "nimble",
 }
 
 
@@ -42,7 +43,7 @@ class Sources:
 
 def dialect_named(name: str | None) -> ir.Dialect | None:
     if name is not None and str(name).lower() not in DIALECTS:
-        raise Error(f"the dialect must be 'winbugs' or 'jags', not {name!r}")
+        raise Error(f"the dialect must be 'winbugs', 'jags' or 'nimble', not {name!r}")
     return None if name is None else cast(ir.Dialect, DIALECTS[name.lower()])
 
 

@@ -1,11 +1,11 @@
 """What a model's text says about its dialect, and how each dialect reads it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import cast
 
-from dsl.grammar import ir
+from dsl.grammar import ir, nimble
 from dsl.grammar.errors import Span
 from dsl.grammar.printer import COMMENT, format_expression, is_operator, without_comments
 
@@ -40,20 +40,41 @@ def evidence(program: ir.Program) -> tuple[Span | None, Span | None]:
     return winbugs, jags
 
 
-def indicated(program: ir.Program) -> ir.Dialect | None:
-    """The dialect that the text points to, if it points to just one."""
+def indicated(program: ir.Program, registered: Container[str] = ()) -> ir.Dialect | None:
+    """The dialect that the text points to, if it points to just one.
+
+    Only `nimbleCode` is proof of NIMBLE, since anyone may borrow `sd = 2` or `expit` for a BUGS model. Such
+    a model is refused if NIMBLE and JAGS read it differently, and left to the other evidence if BUGS and
+    JAGS do.
+    """
+    if program.in_nimble_code:
+        return "nimble"
+    nimble.refuse_two_readings(program, registered)
+    if nimble.own_syntax(program) and not _depends_on_bugs_or_jags(program):
+        return "nimble"
     winbugs, jags = evidence(program)
     return None if bool(winbugs) == bool(jags) else "winbugs" if winbugs else "jags"
 
 
-def reading(program: ir.Program, dialect: ir.Dialect) -> ir.Program:
-    """The program as one dialect understands it, in a form that means the same in both.
+def _depends_on_bugs_or_jags(program: ir.Program) -> bool:
+    priors = [statement for statement in ir.statements(program.model) if isinstance(statement, ir.Stochastic)]
+    calls = [*(prior.distribution for prior in priors), *ir.walk(*ir.expressions(program))]
+    return (
+        first_difference(program) is not None
+        or any(bounds.kind == "I" for prior in priors for bounds in prior.bounds)
+        or any(isinstance(call, ir.Call) and call.function in ("dhyper", "interp.lin") for call in calls)
+    )
 
-    WinBUGS gives `:` the lowest precedence, and divides whole numbers in subscripts.
+
+def reading(program: ir.Program, dialect: ir.Dialect, registered: Container[str] = ()) -> ir.Program:
+    """The program as one dialect understands it, in a form that means the same in all.
+
+    WinBUGS gives `:` the lowest precedence, and divides whole numbers in subscripts. NIMBLE's extensions
+    become plain BUGS, but for the names that the user has `registered` a meaning for.
     """
-    if dialect == "jags":
-        return program
-    return replace(program, model=_read_block(program.model), data=_read_block(program.data))
+    if dialect == "winbugs":
+        program = replace(program, model=_read_block(program.model), data=_read_block(program.data))
+    return nimble.lowered(program, dialect == "nimble" or program.in_nimble_code, registered)
 
 
 def first_difference(program: ir.Program) -> tuple[Span, str, str] | None:

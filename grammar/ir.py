@@ -6,7 +6,7 @@ from typing import Literal, cast
 
 from dsl.grammar.errors import Source, Span
 
-Dialect = Literal["winbugs", "jags"]
+Dialect = Literal["winbugs", "jags", "nimble"]
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,16 @@ class Call(Located):
 
     function: str
     arguments: "tuple[Expression, ...]"
+    # If any argument has a name, as in `dnorm(0, sd = 2)`: each one's name, or None.
+    names: tuple[str | None, ...] = field(default=(), kw_only=True)
+
+
+@dataclass(frozen=True)
+class Indexed(Located):
+    """NIMBLE's subscripts on a computed array: `(X %*% b)[, 1]`."""
+
+    array: "Expression"
+    subscripts: "tuple[Expression | None, ...]"
 
 
 @dataclass(frozen=True)
@@ -58,7 +68,8 @@ class Chain(Located):
     parenthesized: bool = field(default=False, compare=False, repr=False, kw_only=True)
 
 
-Expression = Number | Label | Variable | Range | Call | Chain
+Expression = Number | Label | Variable | Range | Call | Indexed | Chain
+TESTS = ("<", "<=", ">", ">=", "==", "!=", "&&", "||")  # the operators whose value is 0 or 1
 
 
 @dataclass(frozen=True)
@@ -97,11 +108,15 @@ class Loop(Located):
     counter: str
     values: Expression
     body: "tuple[Statement, ...]"
+    braced: bool = field(default=True, compare=False, repr=False, kw_only=True)
 
 
 @dataclass(frozen=True)
 class If(Located):
-    """MultiBUGS's `if (n) {...}`: the body is kept where the fixed number n is at least 1."""
+    """MultiBUGS's `if (n) {...}`: the body is kept where the fixed number n is at least 1.
+
+    NIMBLE's `if` is this one with a test as its condition, and `else` is a second one with the opposite test.
+    """
 
     condition: Expression
     body: "tuple[Statement, ...]"
@@ -119,12 +134,25 @@ class Program:
     data: tuple[Statement, ...] = ()
     declarations: tuple[Variable, ...] = ()
     source: Source = field(compare=False, repr=False, kw_only=True)
+    in_nimble_code: bool = field(default=False, kw_only=True)  # it stands in `nimbleCode({ ... })`
+
+
+def compared_with_zero(expression: Expression, operator: str) -> Call:
+    return Call(operator, (expression, Number(0, span=expression.span)), span=expression.span)
+
+
+def truth(condition: Expression) -> Expression:
+    """A test that holds where R takes the condition as true."""
+    is_test = isinstance(condition, Call) and condition.function in TESTS
+    return condition if is_test else compared_with_zero(condition, "!=")
 
 
 def children(expression: Expression) -> tuple[Expression, ...]:
     match expression:
         case Variable(subscripts=subscripts):
             return tuple(each for each in subscripts or () if each is not None)
+        case Indexed(array, subscripts):
+            return array, *(slot for slot in subscripts if slot is not None)
         case Range(first, last):
             return first, last
         case Call(arguments=parts) | Chain(operands=parts):
@@ -196,6 +224,10 @@ def map_children(expression: Expression, rewrite: Rewrite) -> Expression:
     match expression:
         case Variable(subscripts=tuple(subscripts)):
             return replace(expression, subscripts=tuple(each and rewrite(each) for each in subscripts))
+        case Indexed(array, slots):
+            return replace(
+                expression, array=rewrite(array), subscripts=tuple(slot and rewrite(slot) for slot in slots)
+            )
         case Range(first, last):
             return replace(expression, first=rewrite(first), last=rewrite(last))
         case Call(arguments=arguments):

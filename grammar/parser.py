@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken, v_args
 
@@ -15,6 +15,7 @@ from dsl.grammar.files import with_line_feeds
 from dsl.grammar.limits import NESTING
 
 LINKS = ("log", "logit", "cloglog", "probit")
+SYNONYMS = {"**": "^", "&": "&&", "|": "||"}
 
 # What word processors and PDFs put in place of ASCII. One character for one, so that spans stay true.
 LOOKALIKES = str.maketrans(
@@ -36,6 +37,7 @@ KEYWORDS = {
     "in": ("IN", _ANYWHERE),
     "for": ("FOR", _BEFORE_PARENTHESIS),
     "if": ("IF", _BEFORE_PARENTHESIS),
+    "else": ("ELSE", re.compile(_GAP + r"[{\w]")),
     "constrain": ("CONSTRAIN", re.compile(_GAP + r"[^<=~\[]")),
     **dict.fromkeys("TIC", ("BOUND", _BEFORE_PARENTHESIS)),
 }
@@ -53,7 +55,11 @@ def parse(text: str, name: str = "model") -> ir.Program:
     """The model as written, with `:` grouped as JAGS groups it. `dialect.reading` settles its meaning."""
     source = Source(name, with_line_feeds(text))
     plain = CLASSIC_HEADER.sub(lambda header: header[1] + re.sub(".", " ", header[2]), as_typed(source.text))
-    program = ir.Program(**_parse(source, plain, "program"), source=source)
+    try:
+        program = ir.Program(**_parse(source, plain, "program"), source=source)
+    except Error as fault:
+        raise syntax_errors.nimble_function(source) or fault from None
+    _check_block_depth(program.data + program.model)
     _check_depth(*ir.expressions(program))
     for expression in ir.walk(*ir.expressions(program)):
         if isinstance(expression, ir.Label):
@@ -108,6 +114,14 @@ def _lark() -> Lark:
     )
 
 
+def _check_block_depth(block: tuple[ir.Statement, ...], depth: int = 1) -> None:
+    """Loops and `else if` nest without braces too."""
+    for statement in block:
+        if isinstance(statement, ir.Loop | ir.If):
+            NESTING.check(depth, "this block", statement.span)
+            _check_block_depth(statement.body, depth + 1)
+
+
 def _check_depth(*roots: ir.Expression) -> None:
     """Operators nest without brackets (`a^b^c`, `a && b && c`), and later stages recurse."""
     limit = NESTING.value
@@ -129,56 +143,109 @@ def _nodes(parts: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(each for each in parts if not isinstance(each, Token))
 
 
+def _statements(parts: tuple[Any, ...]) -> tuple[ir.Statement, ...]:
+    """Some of NIMBLE's statements become a list of two."""
+    return tuple(
+        statement for part in _nodes(parts) for statement in (part if isinstance(part, list) else [part])
+    )
+
+
+class _Body(NamedTuple):
+    statements: tuple[ir.Statement, ...]
+    span: Span
+    braced: bool
+
+
+class _Link(NamedTuple):
+    name: str
+    target: ir.Variable
+    span: Span
+
+
 @v_args(inline=True)
 class _ToIR(Transformer):
     """One method for each rule of the grammar. Each token's `value` is its span."""
 
-    def program(self, *blocks: dict[str, tuple]) -> dict[str, tuple]:
+    def program(self, *blocks: dict[str, Any]) -> dict[str, Any]:
         return {name: content for block in blocks for name, content in block.items()}
 
-    def model(self, *parts: Any) -> dict[str, tuple]:
-        return {"model": _nodes(_nodes(parts)[0])}
+    def model(self, *parts: Any) -> dict[str, Any]:
+        return {"model": _nodes(parts)[0].statements}
 
-    def data(self, _: Token, block: tuple) -> dict[str, tuple]:
-        return {"data": _nodes(block)}
+    def nimble_code(self, *parts: Any) -> dict[str, Any]:
+        return self.model(*parts) | {"in_nimble_code": True}
 
-    def declarations(self, *parts: Any) -> dict[str, tuple]:
+    def data(self, _: Token, block: _Body) -> dict[str, Any]:
+        return {"data": block.statements}
+
+    def declarations(self, *parts: Any) -> dict[str, Any]:
         return {"declarations": _nodes(parts)}
 
-    def block(self, *parts: Any) -> tuple:
+    def block(self, *parts: Any) -> _Body:
+        return _Body(_statements(parts), _between(parts[0], parts[-1]), braced=True)
+
+    def body(self, content: Any) -> _Body:
+        if isinstance(content, _Body):
+            return content
+        statements = _statements((content,))
+        return _Body(statements, _between(statements[0], statements[-1]), braced=False)
+
+    def subscripts(self, *parts: Any) -> tuple:
         return parts
 
-    subscripts = arrow = link = block
+    arrow = subscripts
 
-    def stochastic(self, target: ir.Variable, _: Token, call: ir.Call, *bounds: ir.Bounds) -> ir.Stochastic:
-        return ir.Stochastic(target, call, bounds, span=_between(target, (call, *bounds)[-1]))
+    def link(self, name: Token, _: Token, target: ir.Variable, closing: Token) -> _Link:
+        if name not in LINKS:
+            hint = suggestion(name, list(LINKS)) or syntax_errors.LEFT_SIDES
+            raise Error(f"{name} cannot stand on the left of `<-` or `~`", name.value, hint)
+        return _Link(str(name), target, _between(name, closing))
+
+    def stochastic(self, left: ir.Variable | _Link, _: Token, *right: Any) -> list[ir.Statement]:
+        """As in NIMBLE, `logit(p) ~ d` gives the distribution to a new node `logit_p`."""
+        call, *bounds = right if isinstance(right[0], ir.Call) else right[0]
+        span = _between(left, (call, *bounds)[-1])
+        if isinstance(left, ir.Variable):
+            return [ir.Stochastic(left, call, tuple(bounds), span=span)]
+        linear = replace(left.target, name=f"{left.name}_{left.target.name}")
+        return [
+            ir.Stochastic(linear, call, tuple(bounds), span=span),
+            ir.Deterministic(left.target, linear, left.name, span=span),
+        ]
+
+    def truncated(self, kind: Token, *parts: Any) -> tuple[ir.Call, ir.Bounds]:
+        """NIMBLE's `T(d(...), a, b)`, which it also spells with `I`."""
+        if kind == "C":
+            raise Error("C(,) stands after its distribution", kind.value, "Write x ~ dnorm(0, 1) C(0, ).")
+        call, lower, upper, *_ = *_nodes(parts), None, None
+        return call, ir.Bounds("T", lower, upper, span=_between(kind, parts[-1]))
 
     def bounds(self, kind: Any, *parts: Any) -> ir.Bounds:
         lower, upper = _nodes(parts)
         return ir.Bounds(kind[:], lower, upper, span=_between(kind, parts[-1]))
 
-    def deterministic(self, left: Any, _: tuple, value: ir.Expression) -> ir.Deterministic:
-        if isinstance(left, ir.Variable):
-            return ir.Deterministic(left, value, span=_between(left, value))
-        link, _, target, _ = left
-        if link not in LINKS:
-            raise Error(
-                f"{link} cannot stand on the left of `<-`",
-                link.value,
-                suggestion(link, list(LINKS)) or syntax_errors.LEFT_SIDES,
-            )
-        return ir.Deterministic(target, value, str(link), span=_between(link, value))
+    def deterministic(self, left: ir.Variable | _Link, _: tuple, value: ir.Expression) -> ir.Deterministic:
+        target, link = (left, None) if isinstance(left, ir.Variable) else (left.target, left.name)
+        return ir.Deterministic(target, value, link, span=_between(left, value))
 
     def constrain(self, keyword: Token, *parts: Any) -> ir.Constrain:
         return ir.Constrain(parts[::2], tuple(map(str, parts[1::2])), span=_between(keyword, parts[-1]))
 
     def loop(self, keyword: Token, _: Token, counter: Token, *parts: Any) -> ir.Loop:
-        values, block = _nodes(parts)
-        return ir.Loop(str(counter), values, _nodes(block), span=_between(keyword, block[-1]))
+        values, body = _nodes(parts)
+        return ir.Loop(
+            str(counter), values, body.statements, span=_between(keyword, body), braced=body.braced
+        )
 
-    def conditional(self, keyword: Token, *parts: Any) -> ir.If:
-        condition, block = _nodes(parts)
-        return ir.If(condition, _nodes(block), span=_between(keyword, block[-1]))
+    def conditional(self, keyword: Token, *parts: Any) -> list[ir.If]:
+        condition, body, *otherwise = _nodes(parts)
+        if not otherwise:
+            return [ir.If(condition, body.statements, span=_between(keyword, body))]
+        opposite = ir.compared_with_zero(condition, "==")
+        return [
+            ir.If(ir.truth(condition), body.statements, span=_between(keyword, body)),
+            ir.If(opposite, otherwise[0].statements, span=_between(parts[-2], otherwise[0])),
+        ]
 
     def variable(self, name: Token, subscripts: tuple | None = None) -> ir.Variable:
         if subscripts is None:
@@ -195,11 +262,24 @@ class _ToIR(Transformer):
         # From the source, since a label's dashes and the like are its own and must not become ASCII.
         return ir.Label(token.value.text[1:-1], span=token.value)
 
-    def call(self, name: Token, *parts: Any) -> ir.Call:
-        return ir.Call(str(name), _nodes(parts), span=_between(name, parts[-1]))
+    def argument(self, *parts: Any) -> tuple[str | None, ir.Expression]:
+        return str(parts[0]) if len(parts) > 1 else None, parts[-1]
+
+    def call(self, function: Token, *parts: Any) -> ir.Call:
+        names = tuple(name for name, _ in _nodes(parts))
+        arguments = tuple(value for _, value in _nodes(parts))
+        return ir.Call(
+            str(function), arguments, names=names if any(names) else (), span=_between(function, parts[-1])
+        )
+
+    def indexed(self, array: ir.Expression, subscripts: tuple) -> ir.Indexed:
+        return ir.Indexed(array, _nodes(subscripts), span=_between(array, subscripts[-1]))
 
     def binary(self, left: ir.Expression, operator: Token, right: ir.Expression) -> ir.Call:
-        return ir.Call("^" if operator == "**" else str(operator), (left, right), span=_between(left, right))
+        return ir.Call(SYNONYMS.get(operator, str(operator)), (left, right), span=_between(left, right))
+
+    def negated(self, sign: Token, operand: ir.Expression) -> ir.Call:
+        return replace(ir.compared_with_zero(operand, "=="), span=_between(sign, operand))
 
     def chain(self, *parts: Any) -> ir.Chain:
         return ir.Chain(parts[::2], tuple(map(str, parts[1::2])), span=_between(parts[0], parts[-1]))
@@ -211,7 +291,7 @@ class _ToIR(Transformer):
         return ir.Call("neg", (operand,), span=_between(sign, operand)) if sign == "-" else operand
 
     def number(self, token: Token) -> ir.Number:
-        if math.isinf(value := float(token)):
+        if math.isinf(value := float(token.removesuffix("L"))):
             raise Error("this number is too large", token.value, "The largest is about 1.8E308.")
         return ir.Number(value, span=token.value)
 

@@ -1,4 +1,4 @@
-"""IR in, tidy text out. Ranges get the parentheses that make both dialects read them as the IR has them."""
+"""IR in, tidy text out. Ranges get the parentheses that make every dialect read them as the IR has them."""
 
 import re
 from collections import deque
@@ -28,10 +28,11 @@ def format_program(program: ir.Program) -> str:
     if program.declarations:
         page.comments_before(program.declarations[-1].span.end, "")
         page.lines += _wrap(f"var {_listed(program.declarations)};", "")
-    for keyword, body in (("data", program.data), ("model", program.model)):
-        if body or keyword == "model":
-            start, end = page.extent(keyword)
-            page.block(keyword, body, start, end, "")
+    if program.data:
+        page.block("data {", program.data, *page.extent("data"), "")
+    opening, closing = ("nimbleCode({", ")") if program.in_nimble_code else ("model {", "")
+    page.block(opening, program.model, *page.extent("model"), "")
+    page.lines[-1] += closing
     page.comments_before(len(program.source.text), "")
     return "\n".join(page.lines) + "\n"
 
@@ -64,8 +65,13 @@ def format_expression(expression: ir.Expression) -> str:
             return f"{_operand(first, ATOM)}:{_operand(last, ATOM)}"
         case ir.Chain(operands, operators):
             return _joined(operands, operators, level + 1)
-        case ir.Call(function, arguments) if level == ATOM:
-            return f"{function}({_listed(arguments)})"
+        case ir.Indexed(array, subscripts):
+            is_bare = isinstance(array, ir.Call) and _level(array) == ATOM
+            text = format_expression(array)
+            return f"{text if is_bare else f'({text})'}[{_listed(subscripts)}]"
+        case ir.Call(function, arguments, names=names) if level == ATOM:
+            labels = (f"{name} = " if name else "" for name in names or (None,) * len(arguments))
+            return f"{function}({', '.join(map(str.__add__, labels, map(format_expression, arguments)))})"
         case ir.Call(_, (operand,)):
             return "-" + _operand(operand, POWER)
         case ir.Call("^", (base, exponent)):
@@ -148,19 +154,19 @@ class _Page:
 
     def extent(self, keyword: str) -> tuple[int, int]:
         """Where the data or model block starts and ends in the source."""
-        model = re.search(r"(?i)(?<![\w.])model\b[^{},]*+\{", self.code)
+        model = re.search(r"(?i)(?<![\w.])(model|nimbleCode)\b[^{},]*+\{", self.code)
         model_start = model.start() if model else 0
         if keyword == "model":
             return model_start, self.code.rfind("}")
         data = re.search(r"\bdata\s*\{", self.code[:model_start])
         return (data.start(), self.code.rfind("}", 0, model_start)) if data else (-1, -1)
 
-    def block(self, heading: str, body: tuple[ir.Statement, ...], start: int, end: int, indent: str) -> None:
-        self.add([f"{indent}{heading} {{"], start, indent)
+    def block(self, opening: str, body: tuple[ir.Statement, ...], start: int, end: int, indent: str) -> None:
+        self.add([indent + opening], start, indent)
         for statement in body:
             span, inner = statement.span, indent + INDENT
             if isinstance(statement, ir.Loop | ir.If):
-                self.block(_heading(statement), statement.body, span.start, span.end - 1, inner)
+                self.block(_heading(statement) + " {", statement.body, span.start, span.end - 1, inner)
             else:
                 self.add(_wrap(format_statement(statement), inner), span.start, inner)
         self.comments_before(end, indent + INDENT)

@@ -9,15 +9,17 @@ from lark import Token
 from dsl.grammar.errors import Error, Source, Span
 
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
-FORM = "A model has the form `model { ... }`; JAGS's `var ...;` and `data { ... }` may come before it."
+FORM = (
+    "A model has the form `model { ... }`; JAGS's `var ...;` and `data { ... }` may come before it. "
+    "NIMBLE's has the form `nimbleCode({ ... })`."
+)
 LEFT_SIDES = (
     "The link functions are log, logit, cloglog and probit, and subscripts go in square brackets. "
     "OpenBUGS's `D(x, t) <-` and `F(x) <-`, for differential equations and integrals, are not supported."
 )
+NIMBLE_FUNCTION = re.compile(r"(?m)^[ \t]*+([\w.]++)\s*+(?:<-|=)\s*+(?:nimble::)?nimbleFunction\b")
 CHARACTER_HINTS = {
-    "!": "For `!x` write `x == 0` or `1 - x`.",
-    "&": "Logical `and` is `&&`.",
-    "|": "Logical `or` is `||`.",
+    "$": "NIMBLE's lists, as in `eigen(x)$values`, are not supported.",
     "%": "Comments start with `#`. The matrix product is `%*%`.",
     "_": "A name starts with a letter.",
     "\u2190": "Type the arrow as `<-`.",
@@ -84,6 +86,18 @@ def broken_expression(
     return Error(f"the {source.name} is empty", None, form)
 
 
+def nimble_function(source: Source) -> Error | None:
+    """The likely reason why a text did not parse, if it defines one."""
+    if not (found := NIMBLE_FUNCTION.search(source.text)):
+        return None
+    return Error(
+        f"{found[1]} is a nimbleFunction, which is R code and cannot be run here",
+        Span(source, found.start(1), found.end()),
+        "Write it in Python, and add it with dsl.register_distribution or dsl.register_function. "
+        "Then pass the nimbleCode block alone.",
+    )
+
+
 def label_in_model(span: Span) -> Error:
     return Error(
         "a model's own text holds no quoted text",
@@ -135,20 +149,13 @@ def _known_slip(token: Token, expected: Collection[str], seen: list[Token], brac
         return Error("this comment is never closed", previous.value, "End it with `*/`.")
     if token == "/" and (previous == "/" or "RBRACE" in expected):
         return Error("`//` does not start a comment", token.value, "Comments start with `#`.")
-    if previous == "else":
-        return Error("BUGS has no `else`", previous.value, "Choose a value with `ifelse(condition, a, b)`.")
-    if token == "~" and previous == ")" and "EQUAL" in expected:
-        return Error(
-            "a function cannot stand on the left of `~`",
-            token.value,
-            "Give the distribution to a new name, and compute the other from it with `<-`.",
-        )
+    if "else" in (previous, token) and previous.type != "ELSE" and bracket == "{":
+        hint = "Write `if (test) { ... } else { ... }`, or choose a value with `ifelse(test, a, b)`."
+        return Error("this `else` follows no `if`", (token if token == "else" else previous).value, hint)
     if token == "," and bracket == "(" and set(expected) <= {"RPAR", "LSQB", "COMMA"}:
         return Error("only a link function of one node can stand on the left", bracket.value, LEFT_SIDES)
     if token == "=" and bracket != "{":
-        return Error(
-            "`=` cannot stand inside brackets", token.value, "Arguments have no names; `==` compares."
-        )
+        return Error("`=` cannot stand here", token.value, "It names an argument of a call; `==` compares.")
     if token == "<-" and "LESSTHAN" in expected and token.line == bracket.line and bracket != "{":
         return Error(
             "`<-` cannot stand inside brackets",

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dsl.backend import distributions, functions
 from dsl.backend.binding.binder import Binder
 from dsl.backend.binding.checks import check_fixed_values, check_letter_case, misses_part_of_the_data
 from dsl.backend.binding.cycles import cut_one_way_bounds, resolve_cycles, tells_of_its_bounds
@@ -24,9 +25,8 @@ def bind(program: ir.Program, data: DataFile, dialect: ir.Dialect | None = None,
     """Read the model in the given dialect, or the one that the evidence points to, or the only valid one."""
     data = share_numbering(program, data)
     check_letter_case(program, data)
-    if dialect is None:
-        winbugs, jags = dialects.evidence(program)
-        dialect = data.dialect if bool(winbugs) == bool(jags) else "winbugs" if winbugs else "jags"
+    if dialect is None or program.in_nimble_code:  # which no other engine reads
+        dialect = dialects.indicated(program, _registered()) or data.dialect
     if dialect or not (difference := dialects.first_difference(program)):
         return _bind(program, data, dialect, seed)
     models, faults = [], []
@@ -48,6 +48,10 @@ def bind(program: ir.Program, data: DataFile, dialect: ir.Dialect | None = None,
     return models[0]
 
 
+def _registered() -> set[str]:
+    return {*distributions.REGISTERED, *functions.REGISTERED}
+
+
 def _same_structure(first: BoundModel, second: BoundModel) -> bool:
     """Whether two readings give the same graph, as they do where a division leaves no remainder."""
 
@@ -65,7 +69,7 @@ def _same_structure(first: BoundModel, second: BoundModel) -> bool:
 
 
 def _bind(program: ir.Program, data: DataFile, dialect: ir.Dialect | None, seed: int) -> BoundModel:
-    program = dialects.reading(program, dialect or "jags")
+    program = dialects.reading(program, dialect or "jags", _registered())
     full = _run_data_block(_bind_block(program, program.data, data, dialect), seed) if program.data else data
     return replace(_bind_block(program, program.model, full, dialect), supplied=data)
 

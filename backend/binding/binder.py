@@ -11,7 +11,7 @@ from dsl.backend.binding import node_functions
 from dsl.backend.binding.expressions import Evaluator
 from dsl.backend.binding.factors import BoundModel
 from dsl.backend.binding.faults import Faults
-from dsl.backend.binding.loops import Blocks, Loops
+from dsl.backend.binding.loops import Blocks, Loops, relations_in_force
 from dsl.backend.binding.rows import Rows, in_even_groups
 from dsl.backend.binding.statements import Statements
 from dsl.backend.binding.variables import Definition, Variables
@@ -37,7 +37,7 @@ class Binder:
     ) -> None:
         self.definitions: dict[str, list[Definition]] = {}
         self.constraints: list[tuple[ir.Constrain, Blocks]] = []
-        for statement, blocks in ir.relations(block):
+        for statement, blocks in relations_in_force(block, data, dialect):
             if isinstance(statement, ir.Constrain):
                 self.constraints.append((statement, blocks))
             else:

@@ -28,9 +28,9 @@ def resolve_cycles(model: BoundModel) -> None:
         if len(own := cycle[cyclic[cycle]]) == 1:
             hint = "Check the subscripts: one may need a lag, as in x[t - 1]."
             raise Error(f"{model.listed(own)} depends on itself", model.factor_of(own[0]).span, hint)
-    if model.dialect == "jags":
+    if model.dialect in ("jags", "nimble"):
         cells = np.flatnonzero(cyclic)
-        hint = "JAGS allows no cycles. If this is a WinBUGS model, pass dialect='winbugs'."
+        hint = "JAGS and NIMBLE allow no cycles. If this is a WinBUGS model, pass dialect='winbugs'."
         raise Error(
             f"these nodes depend on each other: {model.listed(cells)}", model.factor_of(cells[0]).span, hint
         )

@@ -5,7 +5,7 @@ A value has a leading axis of rows, of length 1 if all rows share it, and then i
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from dsl.grammar import ir
 from dsl.grammar.data import DataFile
 from dsl.grammar.errors import Error, Span, suggestion
 from dsl.grammar.limits import ELEMENTS
+from dsl.grammar.nimble import in_order
 
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": functions.multiply, "/": operator.truediv}
 # In JAGS these three may stand on the right of `<-` as well as of `~`.
@@ -119,6 +120,8 @@ class Evaluator:
                 return Value(Cells(self.graph, self.graph.constants(rows.counters[name])))
             case ir.Variable():
                 return self._element(expression, rows)
+            case ir.Indexed():
+                return self._part(expression, rows)
             case ir.Range():
                 positions, present = self.range(expression, rows)
                 return Value(Cells(self.graph, self.graph.constants(positions)), present)
@@ -136,8 +139,9 @@ class Evaluator:
 
     def _call(self, call: ir.Call, rows: Rows) -> Value:
         if special := self.special_forms.get(call.function):
-            return Value(special(call, rows))
+            return Value(special(in_order(call, ()), rows))
         function = functions.lookup(call, self.dialect, OBSERVABLE_FUNCTIONS)
+        call = in_order(call, function.parameters)
         match call:
             case ir.Call("dim" | "length", (ir.Variable(name, None) as whole,)) if name not in rows.counters:
                 values = [Value(Cells(self.graph, self.array(whole)[None]))]  # its elements may be NA
@@ -249,6 +253,21 @@ class Evaluator:
             message + rows.describe(row), expression.span, "It has to follow from the data alone."
         )
 
+    def _part(self, indexed: ir.Indexed, rows: Rows) -> Value:
+        """Subscripts on a computed array. They must be known."""
+        whole = self.cells(indexed.array, rows)
+        slots = _without_surplus_ones(indexed.subscripts, whole.ndim - 1)
+        named = ir.Variable(indexed.array.span.text, span=indexed.span)
+        positions = fitted(np.arange(math.prod(whole.shape[1:])).reshape(whole.shape[1:]), named, len(slots))
+        subscripts = [
+            self.subscript(slot, rows, length if slot is None else None)
+            for slot, length in zip(slots, positions.shape, strict=True)
+        ]
+        chosen = positions[open_mesh(named, subscripts, positions.shape, rows)]
+        row = np.arange(len(whole)).reshape(-1, *(1,) * (chosen.ndim - 1))
+        cells = whole.reshape(len(whole), -1)[row, chosen]
+        return Value(cells, presence(subscripts, cells.shape))
+
     def _undefined(self, variable: ir.Variable, index: list[Any]) -> Error:
         name = element_name(variable.name, index)
         if variable.name in self.data.values:
@@ -265,6 +284,15 @@ def fitted(array: Ids, variable: ir.Variable, rank: int) -> Ids:
         message = f"{variable.name} has {array.ndim} dimension(s) ({size}), but is given {rank} subscript(s)"
         raise Error(message, variable.span)
     return result
+
+
+def _without_surplus_ones(slots: Sequence[ir.Expression | None], rank: int) -> list[ir.Expression | None]:
+    """In NIMBLE `X %*% b` is a column, so people write `[, 1]` after what here is a vector already."""
+    kept = list(slots)
+    for place in reversed(range(len(kept))):
+        if len(kept) > max(rank, 1) and isinstance(slot := kept[place], ir.Number) and slot.value == 1:
+            del kept[place]
+    return kept
 
 
 def _is_counter(variable: ir.Variable, rows: Rows) -> bool:

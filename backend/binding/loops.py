@@ -5,12 +5,35 @@ import numpy as np
 from dsl.backend.binding.expressions import Evaluator
 from dsl.backend.binding.rows import Rows, in_even_groups
 from dsl.backend.graph.layout import ragged_ranges
-from dsl.backend.graph.store import Ids
+from dsl.backend.graph.store import Graph, Ids
 from dsl.grammar import ir
+from dsl.grammar.data import DataFile
 from dsl.grammar.errors import Error
 from dsl.grammar.limits import ELEMENTS
 
 Blocks = tuple[ir.Loop | ir.If, ...]
+
+
+def relations_in_force(
+    block: tuple[ir.Statement, ...], data: DataFile, dialect: ir.Dialect | None
+) -> list[tuple[ir.Relation, Blocks]]:
+    """All but those under an `if` that the data alone rule out.
+
+    Such a branch is no part of the model: it may use data that are not given, or give a name another shape.
+    """
+    statements = list(ir.statements(block))
+    defined = {part.target.name for part in statements if isinstance(part, ir.Stochastic | ir.Deterministic)}
+    counters = {part.counter for part in statements if isinstance(part, ir.Loop)}
+    settled, scope = data.values.keys() - defined - counters, Evaluator(Graph(), data, dialect, defined)
+
+    def is_ruled_out(outer: ir.Loop | ir.If) -> bool:
+        if not isinstance(outer, ir.If) or not ir.names(outer.condition) <= settled:
+            return False
+        return bool(scope.integer(outer.condition, Rows(), "the condition")[0] < 1)
+
+    return [
+        (relation, blocks) for relation, blocks in ir.relations(block) if not any(map(is_ruled_out, blocks))
+    ]
 
 
 class Loops:

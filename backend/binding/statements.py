@@ -19,6 +19,7 @@ from dsl.backend.graph.cells import Cells, stack
 from dsl.backend.graph.store import UNDEFINED, Ids, Shape
 from dsl.grammar import ir
 from dsl.grammar.errors import Error
+from dsl.grammar.nimble import in_order
 
 ZERO_PADDED = {"dcat"}  # a category of probability zero changes nothing
 
@@ -99,7 +100,8 @@ class Statements:
 
     def parameters(self, statement: ir.Stochastic, rows: Rows) -> tuple[list[Cells], Shape]:
         """The arguments, each with the rank that it should have, and the shape that they imply for x."""
-        call, distribution = statement.distribution, self.distribution(statement)
+        distribution = self.distribution(statement)
+        call = in_order(statement.distribution, distribution.parameters)
         values = [self.scope.value(each, rows) for each in call.arguments]
         if call.function == "sum":
             return [join(*(self.scope.padded(each, 0) for each in values))], ()

@@ -8,6 +8,7 @@ from dsl.backend.distributions import (
     dirichlet,
     extremes,
     finite,
+    free_car,
     gaussian,
     intrinsic,
     latencies,
@@ -18,6 +19,7 @@ from dsl.backend.distributions import (
     ratcliff,
     real,
     spatial,
+    variances,
     wiener,
     wishart,
 )
@@ -30,7 +32,7 @@ MODULES = (real, positive, extremes, mixtures, wiener, counts, finite, categoric
 MULTIVARIATE = (dirichlet, gaussian, wishart, intrinsic, spatial)
 STANDARD = {entry.name: entry for module in (*MODULES, *MULTIVARIATE) for entry in module.TABLE}
 # Neither BUGS nor JAGS itself has these, so users may register their own under the same names.
-ADD_ONS = (ratcliff, ballistic, latencies, circular, paretos)
+ADD_ONS = (ratcliff, ballistic, latencies, circular, paretos, variances, free_car)
 BUILTIN = STANDARD | {entry.name: entry for module in ADD_ONS for entry in module.TABLE}
 REGISTERED: dict[str, Distribution] = {}
 
@@ -80,12 +82,23 @@ def _hint_for_unknown(name: str) -> str:
     return typing_slip(name, {*BUILTIN, *ALIASES, *REGISTERED, *COMPILED}) or HOW_TO_ADD
 
 
+def unknown_in_nimble(kind: str, call: ir.Call, hint: str, how_to_add: str) -> Error:
+    reason = f"If {call.function} is a nimbleFunction, it is R code, which cannot be run here."
+    hints = dict.fromkeys([reason, how_to_add, hint])
+    return Error(f"unknown {kind} {call.function} in this NIMBLE model", call.span, " ".join(hints))
+
+
 def lookup(call: ir.Call, dialect: ir.Dialect | None) -> Distribution:
     name, count = call.function, len(call.arguments)
     found = REGISTERED.get(name) or BUILTIN.get(ALIASES.get(name, name))
     if found is None:
         if name in UNSUPPORTED:
             raise Error(f"the distribution {name} is not supported", call.span, HOW_TO_ADD)
+        if name == "dCRP":
+            hint = "Draw labels from dcat(w[]), with w[1:K] <- stick_breaking(v[]) and v[k] ~ dbeta(1, conc)."
+            raise Error("NIMBLE's Chinese restaurant process, dCRP, is not supported", call.span, hint)
+        if dialect == "nimble":
+            raise unknown_in_nimble("distribution", call, _hint_for_unknown(name), HOW_TO_ADD)
         raise Error(f"unknown distribution {name}", call.span, _hint_for_unknown(name))
     if (name, count) == ("df", 4):
         return positive.SHIFTED_F

@@ -21,7 +21,7 @@ DENSE_UP_TO = 1500  # areas; on larger maps a product with the eigenvectors woul
 Basis = tuple[Floats, Callable[[Cells], Cells], Callable[[Cells], Cells]]
 
 
-def _weighted_map(adj: Cells, w: Cells, num: Cells) -> tuple[Map, Floats]:
+def weighted_map(adj: Cells, w: Cells, num: Cells) -> tuple[Map, Floats]:
     pairs, weights = Map.of(adj, num), fixed(w, "the weights")
     if (wrong := ~np.isclose(weights, weights[pairs.reverse], rtol=1e-4)).any():
         first, second = pairs.area[wrong][0] + 1, pairs.neighbour[wrong][0] + 1
@@ -29,17 +29,17 @@ def _weighted_map(adj: Cells, w: Cells, num: Cells) -> tuple[Map, Floats]:
     return pairs, weights
 
 
-def _map_conditions(x: Cells, adj: Cells, w: Cells, num: Cells, *others: Cells) -> list[Condition]:
+def map_conditions(x: Cells, adj: Cells, w: Cells, num: Cells, *others: Cells) -> list[Condition]:
     try:
-        _weighted_map(adj, w, num)
+        weighted_map(adj, w, num)
     except ValueError as fault:
         return map_fault(fault)
     return []
 
 
-def _differences(x: Cells, adj: Cells, w: Cells, num: Cells) -> tuple[Cells, Cells, int]:
+def differences(x: Cells, adj: Cells, w: Cells, num: Cells) -> tuple[Cells, Cells, int]:
     """The difference between each pair of neighbours, the pair's weight, and the prior's rank."""
-    pairs, _ = _weighted_map(adj, w, num)
+    pairs, _ = weighted_map(adj, w, num)
     once = pairs.area < pairs.neighbour
     return x[..., pairs.area[once]] - x[..., pairs.neighbour[once]], w[:1, once], pairs.rank
 
@@ -63,14 +63,22 @@ def _reflection(pairs: Map, weights: Floats) -> Basis:
         last = (z.sum() / -root)[..., None]
         return concatenate([z + last / (root + 1), last])
 
-    degrees = np.bincount(pairs.area, weights).astype(float)[pairs.linked]
+    degrees = np.bincount(pairs.area, weights, pairs.size).astype(float)[pairs.linked]
     return degrees[:-1], forward, lambda x: x[..., :-1] - x[..., -1:] / (root + 1)
 
 
+def centred_basis(pairs: Map, weights: Floats) -> Basis:
+    """For values of the linked areas that sum to zero."""
+    return (_eigenbasis if len(pairs.linked) <= DENSE_UP_TO else _reflection)(pairs, weights)
+
+
 def _embed(fresh: Fresh, leading: Shape, adj: Cells, w: Cells, num: Cells, tau: Cells) -> Embedding:
-    pairs, weights = _weighted_map(adj, w, num)
-    linked = pairs.linked
-    values, forward, back = (_eigenbasis if len(linked) <= DENSE_UP_TO else _reflection)(pairs, weights)
+    pairs, weights = weighted_map(adj, w, num)
+    return embed_by(centred_basis(pairs, weights), fresh, leading, pairs, tau)
+
+
+def embed_by(basis: Basis, fresh: Fresh, leading: Shape, pairs: Map, tau: Cells) -> Embedding:
+    (values, forward, back), linked = basis, pairs.linked
     flat = values < 1e-10 * values.max()  # directions that the prior leaves free, whatever tau is
     precision = np.where(flat, tau.lift(1).ids, (tau[..., None] * values).ids)
     coordinates = fresh((*leading, len(values)), tau.lift(0), Cells(tau.graph, precision))
@@ -85,17 +93,17 @@ def _event(adj: Shape, w: Shape, num: Shape, *others: Any) -> Shape:
 
 
 def _normal_density(x: Cells, adj: Cells, w: Cells, num: Cells, tau: Cells) -> Cells:
-    gaps, weights, rank = _differences(x, adj, w, num)
+    gaps, weights, rank = differences(x, adj, w, num)
     return -0.5 * (tau * (weights * square(gaps)).sum()) + rank / 2 * log(tau)
 
 
 def _laplace_density(x: Cells, adj: Cells, w: Cells, num: Cells, tau: Cells) -> Cells:
-    gaps, weights, rank = _differences(x, adj, w, num)
+    gaps, weights, rank = differences(x, adj, w, num)
     return rank * log(tau) - tau * (weights * absolute(gaps)).sum()
 
 
 def _multivariate_density(x: Cells, adj: Cells, w: Cells, num: Cells, omega: Cells) -> Cells:
-    gaps, weights, rank = _differences(x, adj, w, num)
+    gaps, weights, rank = differences(x, adj, w, num)
     return -0.5 * (weights * quadratic(omega[:, None], gaps.swapaxes(1, 2))).sum() + rank / 2 * logdet(omega)
 
 
@@ -105,7 +113,7 @@ NORMAL = family(
     "car.normal",
     MAP | {"tau": PRECISION},
     _normal_density,
-    conditions=_map_conditions,
+    conditions=map_conditions,
     event=_event,
     embed=lambda fresh, rows, *parameters: _embed(fresh, (rows,), *parameters),
 )
@@ -114,7 +122,7 @@ LAPLACE = family(
     "car.l1",
     MAP | {"tau": RATE},
     _laplace_density,
-    conditions=_map_conditions,
+    conditions=map_conditions,
     event=_event,
     embed=lambda fresh, rows, adj, w, num, tau: _embed(fresh, (rows,), adj, w, num, square(tau)),
 )
@@ -123,7 +131,7 @@ MULTIVARIATE = family(
     "mv.car",
     MAP | {"Omega": MATRIX},
     _multivariate_density,
-    conditions=lambda *given: _map_conditions(*given) + positive_definite(given[-1], "a precision matrix"),
+    conditions=lambda *given: map_conditions(*given) + positive_definite(given[-1], "a precision matrix"),
     event=lambda adj, w, num, omega: (square_side(omega), *_event(adj, w, num)),
     embed=lambda fresh, rows, adj, w, num, omega: _embed(
         fresh, (rows, omega.shape[-1]), adj, w, num, diagonal(omega)

@@ -46,9 +46,9 @@ def _mean(x: Cells) -> Cells:
     return x.sum() / x.shape[1]
 
 
-def _sd(x: Cells) -> Cells:
+def variance(x: Cells) -> Cells:
     x = flatten(x)
-    return symbolic.sqrt(symbolic.square(x - _mean(x)[:, None]).sum() / (x.shape[1] - 1))
+    return symbolic.square(x - _mean(x)[:, None]).sum() / (x.shape[1] - 1)
 
 
 def _inprod(a: Cells, b: Cells) -> Cells:
@@ -99,7 +99,7 @@ TABLE = {
     "max": _reduction(symbolic.maximum, LARGEST, -math.inf),
     "min": _reduction(symbolic.minimum, SMALLEST, math.inf),
     "mean": Function(_mean),
-    "sd": Function(_sd),
+    "sd": Function(lambda x: symbolic.sqrt(variance(x))),
     "inprod": Function(_inprod, 2, 2, 0.0),
     "%*%": Function(_matrix_product, 2, 2),
     "t": Function(_transpose),

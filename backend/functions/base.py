@@ -18,6 +18,7 @@ class Function:
     most: float = 1
     padding: float | None = None  # the neutral value with which ragged ranges may be filled
     elementwise: bool = False
+    parameters: tuple[str, ...] = ()  # the names by which a call may give its arguments
 
 
 def describe(shape: Shape) -> str:

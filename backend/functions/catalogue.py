@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 
 from dsl.backend.distributions import finite, positive
-from dsl.backend.distributions.catalogue import is_distribution
-from dsl.backend.functions import arrays, matrices, ordering, probability, scalars
+from dsl.backend.distributions.catalogue import is_distribution, unknown_in_nimble
+from dsl.backend.functions import arrays, matrices, nimble, ordering, probability, scalars
 from dsl.backend.functions.base import Function
 from dsl.grammar import ir
 from dsl.grammar.errors import Error, typing_slip
@@ -15,7 +15,8 @@ STANDARD = scalars.TABLE | arrays.TABLE | ordering.TABLE | matrices.TABLE | prob
 _OWN = probability.functions_of("dhyper", finite.WINBUGS_HYPERGEOMETRIC)
 _OWN |= probability.functions_of("df", positive.SHIFTED_F)
 STANDARD |= {name: each for name, each in _OWN.items() if name.startswith(("cdf.", "pdf.", "dev."))}
-BUILTIN = STANDARD | probability.ADD_ONS  # users may register their own under the names of the add-ons
+# Users may register their own functions under the names that neither BUGS nor JAGS has.
+BUILTIN = STANDARD | probability.ADD_ONS | nimble.TABLE
 REGISTERED: dict[str, Function] = {}
 
 HOW_TO_ADD = "You can add it from Python with dsl.register_function."
@@ -41,6 +42,8 @@ def lookup(call: ir.Call, dialect: ir.Dialect | None, others: Mapping[str, Funct
         if name in UNSUPPORTED:
             raise Error(f"the function {name} is not supported", call.span, UNSUPPORTED[name])
         hint = typing_slip(name, {*BUILTIN, *REGISTERED} - {"neg"}) or HOW_TO_ADD
+        if dialect == "nimble":
+            raise unknown_in_nimble("function", call, hint, HOW_TO_ADD)
         raise Error(f"unknown function {name}", call.span, hint)
     if not found.least <= count <= found.most:
         wanted = {found.least: f"{found.least}", math.inf: f"at least {found.least}"}.get(

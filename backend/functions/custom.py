@@ -20,6 +20,8 @@ def register_function(
         jumps: whether the function is discontinuous, so that gradients cannot guide the sampler.
     """
     check_name(name, catalogue.STANDARD)
-    count = len(argument_names(name, function))
+    count = len(names := argument_names(name, function))
     op = user_op(name, function, checked_ranks(name, ranks, count), jumps)
-    catalogue.REGISTERED[name] = Function(lambda *args: apply(op, *with_ranks(args, op.ranks)), count, count)
+    catalogue.REGISTERED[name] = Function(
+        lambda *args: apply(op, *with_ranks(args, op.ranks)), count, count, parameters=names
+    )

@@ -21,7 +21,7 @@ def _exponential(xp: Any, a: Any) -> Any:
 EXPONENTIAL = Op("matrix_exponential", _exponential, ranks=(2,), event=lambda shape: shape)
 
 
-def _of_matrix(formula: Callable[[Cells], Cells], kind: str) -> Function:
+def of_matrix(formula: Callable[[Cells], Cells], kind: str) -> Function:
     def build(a: Cells) -> Cells:
         result = formula(a := as_square(a))
         if np.isnan(result.value[np.isfinite(a.value).all(axis=(1, 2))]).any():
@@ -32,8 +32,8 @@ def _of_matrix(formula: Callable[[Cells], Cells], kind: str) -> Function:
 
 
 TABLE = {
-    "inverse": _of_matrix(matrices.inverse, "symmetric and positive definite"),
-    "logdet": _of_matrix(matrices.logdet, "symmetric and positive definite"),
-    "eigen.vals": _of_matrix(matrices.eigenvalues, "symmetric"),
+    "inverse": of_matrix(matrices.inverse, "symmetric and positive definite"),
+    "logdet": of_matrix(matrices.logdet, "symmetric and positive definite"),
+    "eigen.vals": of_matrix(matrices.eigenvalues, "symmetric"),
     "mexp": Function(lambda a: apply(EXPONENTIAL, as_square(a))),
 }

@@ -38,14 +38,14 @@ def _log_density(distribution: Distribution, x: Cells, *parameters: Cells) -> Ce
     return _where_met(distribution.log_density(x, *parameters), tests, -math.inf)
 
 
-def _cdf(distribution: Distribution, x: Cells, *parameters: Cells) -> Cells:
+def _log_cdf(distribution: Distribution, x: Cells, *parameters: Cells) -> Cells:
     assert distribution.log_mass
-    return exp(distribution.log_mass(None, x, *parameters))
+    return distribution.log_mass(None, x, *parameters)
 
 
-def _survival(distribution: Distribution, x: Cells, *parameters: Cells) -> Cells:
+def _log_survival(distribution: Distribution, x: Cells, *parameters: Cells) -> Cells:
     assert distribution.log_mass
-    return exp(distribution.log_mass(floor(x) + 1 if distribution.discrete else x, None, *parameters))
+    return distribution.log_mass(floor(x) + 1 if distribution.discrete else x, None, *parameters)
 
 
 def _quantile(distribution: Distribution, p: Cells, *parameters: Cells) -> Cells:
@@ -73,7 +73,7 @@ def _function(formula: Callable[..., Cells], distribution: Distribution) -> Func
 
 
 def functions_of(name: str, distribution: Distribution) -> dict[str, Function]:
-    """Under JAGS's names and MultiBUGS's, whose pattern `survival.` and `quantile.` follow."""
+    """Under JAGS's names and MultiBUGS's, and a few more in their pattern."""
     stem, make = name.removeprefix("d"), partial(_function, distribution=distribution)
     found = {
         f"logdensity.{stem}": make(_log_density),
@@ -81,8 +81,9 @@ def functions_of(name: str, distribution: Distribution) -> dict[str, Function]:
         **dict.fromkeys((f"d{stem}", f"pdf.{stem}"), make(lambda *args: exp(_log_density(*args)))),
     }
     if distribution.log_mass:
-        found |= dict.fromkeys((f"p{stem}", f"cdf.{stem}"), make(_cdf))
-        found[f"survival.{stem}"] = make(_survival)
+        found |= dict.fromkeys((f"p{stem}", f"cdf.{stem}"), make(lambda *args: exp(_log_cdf(*args))))
+        found[f"survival.{stem}"] = make(lambda *args: exp(_log_survival(*args)))
+        found |= {f"logcdf.{stem}": make(_log_cdf), f"logsurvival.{stem}": make(_log_survival)}
     if distribution.quantile:
         found |= dict.fromkeys((f"q{stem}", f"quantile.{stem}"), make(_quantile))
     return found

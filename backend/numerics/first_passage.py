@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsl.backend.graph.namespace import NUMPY
 from dsl.backend.numerics import normal
 from dsl.backend.numerics.elementary import LOG_HALF, LOG_SQRT_2PI, TINY, log_difference
 from dsl.backend.numerics.quadrature import on_first_axis
@@ -132,7 +131,7 @@ def draw_time(rng: Any, w: Any, speed: Any) -> Any:
         shape, start = (max(1, LEAST_BATCH // len(left)), len(left)), w[left]
         u = one_barrier_time(rng, shape, start, speed[left])
         alone = np.log(start) - 1.5 * np.log(u) - start**2 / (2 * u) - LOG_SQRT_2PI
-        missed = log_density(NUMPY, u, start, np.sin(math.pi * start), np.cos(math.pi * start)) - alone
+        missed = log_density(np, u, start, np.sin(math.pi * start), np.cos(math.pi * start)) - alone
         kept = (-rng.standard_exponential(shape) < missed) | (u < 1e-100)
         times[left] = u[kept.argmax(axis=0), np.arange(len(left))]
         left = left[~kept.any(axis=0)]

@@ -25,7 +25,9 @@ FileNames = Annotated[
     ),
 ]
 InitsPaths = Annotated[list[str] | None, typer.Option(help="Starting values: one file a chain.")]
-DialectName = Annotated[str | None, typer.Option(help="winbugs or jags, where the files do not tell.")]
+DialectName = Annotated[
+    str | None, typer.Option(help="winbugs, jags or nimble, where the files do not tell.")
+]
 Seed = Annotated[int | None, typer.Option(help="Repeat a run exactly.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, for other programs to read.")]
 

@@ -130,7 +130,7 @@ class Evaluator:
         self.shows_winbugs = not self.in_r
         if not self.in_r or self.dialect == "winbugs":
             return by_rows
-        if self.dialect == "jags" or np.array_equal(by_rows, by_columns, equal_nan=True):
+        if self.dialect in ("jags", "nimble") or np.array_equal(by_rows, by_columns, equal_nan=True):
             return by_columns
         raise Error(
             f"{name} may be filled by rows (WinBUGS) or by columns (R and JAGS): "

@@ -160,6 +160,7 @@ CASES = [
     Case("dmouch", (3,), stats.lomax(1, scale=3), (1e-12, 1, 4, 1e20), traced=False),
     Case("dgenpar", (2, 1, 0.3), stats.genpareto(0.3, 1, 2), (1.01, 2, 4, 1e9), traced=False),
     Case("dhalfcauchy", (3,), stats.halfcauchy(scale=3), (1e-12, 1, 4, 1e20)),
+    Case("dinvgamma", (3, 2), stats.invgamma(3, scale=2), (0.004, 0.5, 1.5, 1e30), traced=False),
     Case("dbern", (0.3,), stats.bernoulli(0.3), (0, 0, 1, 1), traced=False),
     Case("dbin", (0.3, 2500), stats.binom(2500, 0.3), (3, 735, 770, 2400), fixed=(1,)),
     Case("dpois", (6.5,), stats.poisson(6.5), (0, 4, 8, 500)),

@@ -69,7 +69,9 @@ def test_every_kind_of_statement():
     assert (stochastic.span.text, stochastic.span.line) == ("t ~ dweib(r, mu) C(lo, ) T(, hi)", 3)
 
 
-@pytest.mark.parametrize("word", ["T", "I", "C", "var", "data", "model", "in", "for", "if", "constrain"])
+@pytest.mark.parametrize(
+    "word", ["T", "I", "C", "var", "data", "model", "in", "for", "if", "else", "constrain"]
+)
 def test_no_word_is_reserved(word):
     statements = body(f"a ~ dnorm(0, 1) {word} <- {word} - 1 {word}[1] ~ dexp({word}) {word} < - a")
     assert [each.target.name for each in statements] == ["a", word, word, word]
@@ -106,10 +108,12 @@ def test_spellings_of_one_model(text):
         ("model {\n x <- 1.0D-3 }", 2, "1.0D is not a number"),
         ("model {\n x <- 1e999 }", 2, "too large"),
         ("model {\n x <- step(a<-1) }", 2, "`< -` with a space"),
-        ("model {\n x ~ dnorm(0, sd = 1) }", 2, "Arguments have no names"),
-        ("model {\n log(x) ~ dnorm(0, 1) }", 2, "left of `~`"),
+        ("model {\n x <- v[i = 1] }", 2, "names an argument of a call"),
+        ("model {\n sqrt(x) ~ dnorm(0, 1) }", 2, "left of `<-` or `~`"),
         ("model {\n logti(x) <- 1 }", 2, "Did you mean logit?"),
-        ("model {\n for (i in 1:3)\n x[i] <- 1 }", 3, "expected `{`"),
+        ("model {\n for (i in 1:3)\n }", 3, "expected `{`"),
+        ("model {\n x <- 1 else { x <- 2 } }", 2, "`else` follows no `if`"),
+        ("\ndZIP <- nimbleFunction(run = function(x) {})", 2, "dsl.register_distribution"),
         ("model {\n x <- 1 // one\n }", 2, "Comments start with `#`"),
         ("model {\n x <- 1 /* one\n }", 2, "comment is never closed"),
         ("model {\n Priors\n x <- 1 }", 2, "expected `~` or `<-` after `Priors`"),
@@ -151,8 +155,9 @@ def test_any_one_deletion_parses_or_gets_our_error():
         "x <- " + "a^" * 3_000 + "1",
         "x <- " + "a && " * 3_000 + "1",
         "for (i in 1:2) {" * 3_000 + "}" * 3_000,
+        "for (i in 1:2) " * 3_000 + "x <- 1",
     ],
-    ids=["calls", "signs", "powers", "logic", "loops"],
+    ids=["calls", "signs", "powers", "logic", "loops", "braceless"],
 )
 def test_deep_nesting_is_refused(text):
     with pytest.raises(Error, match="DSL_MAX_NESTING"):
