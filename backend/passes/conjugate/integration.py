@@ -33,6 +33,8 @@ def integrate_conjugates(state: State) -> State:
             records += found
             cone, coupling = surveyed()
     roles, normals = integrate_normals(cone, roles, joined(needed), coupling, state.options.specialise)
-    return replace(
-        state, roles=roles, integrated=(*normals.records, *records), unsummable=joined(normals.unsummable)
-    )
+    records = normals.records + records
+    if gone := [record.cells for record in records]:
+        still_read = Cone(graph, [*roles.roots, *needed], [roles.unknowns(graph), *gone]).reached
+        assert not still_read[joined(gone)].any(), "the density reads an unknown that was integrated out"
+    return replace(state, roles=roles, integrated=tuple(records), unsummable=joined(normals.unsummable))
