@@ -74,4 +74,12 @@ class Distribution:
     conjugate_prior: ConjugatePrior | None = None
     conjugate_likelihood: ConjugateLikelihood | None = None
     gaussian: Gaussian | None = None
+    declared_for: Callable[..., Cells] | None = None  # the density of which those three hold; filled in
     signed_time: bool = False  # x is a response time, and its sign is the response
+
+    def __post_init__(self) -> None:
+        # A copy with another density, such as a tempered one, must not inherit the conjugate forms.
+        if self.declared_for not in (None, self.log_density):
+            for form in ("conjugate_prior", "conjugate_likelihood", "gaussian"):
+                object.__setattr__(self, form, None)
+        object.__setattr__(self, "declared_for", self.log_density)

@@ -42,31 +42,42 @@ def _slopes(share: Any, table: Any) -> Any:
 
 
 def _sweep(xp: Any, design: Any, targets: Any, weights: Any) -> tuple[Any, Any]:
-    """log det(A'WA), and the targets' residuals."""
-    if len(design) <= MOST_UNROLLED or not xp.traced:
-        log_determinant = 0.0
-        while len(design):
-            column, design = design[0], design[1:]
-            pivot, share = _regressor(xp, column, weights)
-            design, targets = (table - column * _slopes(share, table) for table in (design, targets))
-            log_determinant = log_determinant + xp.log(pivot)
-        return log_determinant, targets
+    """The design's columns made orthogonal to each other, and the targets' residuals."""
+    shape = np.broadcast_shapes(design.shape[1:], weights.shape)
+    count, design = len(design), xp.broadcast_to(design, (len(design), *shape))
+    if count <= MOST_UNROLLED or not xp.traced:
+        basis = []
+        for _ in range(count):
+            basis.append(column := design[0])
+            share = _regressor(xp, column, weights)[1]
+            design, targets = (table - column * _slopes(share, table) for table in (design[1:], targets))
+        return xp.stack(basis), targets
 
-    def step(index: Any, state: tuple[Any, Any]) -> tuple[Any, Any]:
-        log_determinant, table = state
-        pivot, share = _regressor(xp, table[index], weights)
-        return log_determinant + xp.log(pivot), table - table[index] * _slopes(share, table)
-
-    shape = np.broadcast_shapes(design.shape[1:], targets.shape[1:], weights.shape)
+    shape = np.broadcast_shapes(shape, targets.shape[1:])
     whole = xp.concatenate([xp.broadcast_to(table, (len(table), *shape)) for table in (design, targets)])
-    log_determinant, whole = xp.repeat_steps(len(design), step, (xp.zeros(shape[1:]), whole))
-    return log_determinant, whole[len(design) :]
+    places = np.arange(len(whole)).reshape(-1, *(1,) * len(shape))
+
+    def step(index: Any, table: Any) -> Any:
+        slopes = _slopes(_regressor(xp, table[index], weights)[1], table)
+        return table - table[index] * xp.where(places > index, slopes, 0.0)
+
+    whole = xp.repeat_steps(count, step, whole)
+    return whole[:count], whole[count:]
+
+
+def _pivots(xp: Any, basis: Any, weights: Any) -> Any:
+    lengths = (weights * basis * basis).sum(axis=1, keepdims=True)
+    return xp.where(lengths == 0, 1.0, lengths)
+
+
+def _columns_last(xp: Any, table: Any) -> Any:
+    return xp.moveaxis(table, (0, 1), (-1, -2))
 
 
 def residuals(xp: Any, design: Any, targets: Any, weights: Any) -> Any:
     """What is left of each target column after its weighted regression on the design."""
     design, targets, (weights,) = _columns_first(xp, design, targets, weights[..., None])
-    return xp.moveaxis(_sweep(xp, design, targets, weights)[1], (0, 1), (-1, -2))
+    return _columns_last(xp, _sweep(xp, design, targets, weights)[1])
 
 
 def log_integral(xp: Any, design: Any, targets: Any, weights: Any, copies: Any) -> Any:
@@ -76,9 +87,39 @@ def log_integral(xp: Any, design: Any, targets: Any, weights: Any, copies: Any) 
     copies' deviations from that mean.
     """
     design, targets, (weights,) = _columns_first(xp, design, targets, weights[..., None])
-    log_determinant, left = _sweep(xp, design, targets, weights)
+    basis, left = _sweep(xp, design, targets, weights)
+    log_determinant = xp.log(_pivots(xp, basis, weights)).sum(axis=(0, 1))
     squares = (weights * left * left).sum(axis=1)
     return -0.5 * (copies * (log_determinant + squares[0]) + squares[1:].sum(axis=0))
+
+
+def log_integral_slopes(xp: Any, design: Any, targets: Any, weights: Any, copies: Any) -> tuple[Any, ...]:
+    """Its derivatives, for the price of one sweep.
+
+    With r the residuals, v the best effects and S their covariance, the derivatives for one copy are
+    -W r in c, -W (r v' + A S) in A, and -(r^2 + diag(A S A')) / 2 in the weights. Rows of an identity matrix
+    are put below A, with no weight. The sweep leaves v in them, and a factor of S.
+    """
+    copies = xp.asarray(copies)[..., None, None]
+    design, targets, (weights,), ((copies,),) = _columns_first(
+        xp, design, targets, weights[..., None], copies
+    )
+    count, rows = design.shape[:2]
+    below = [(0, 0), (0, count), *[(0, 0)] * (design.ndim - 2)]
+    identity = np.eye(count, rows + count, rows).reshape(count, -1, *(1,) * (design.ndim - 2))
+    swept = _sweep(xp, xp.pad(design, below) + identity, xp.pad(targets, below), xp.pad(weights, below[1:]))
+    (basis, root), (left, best) = ((table[:, :rows], table[:, rows:]) for table in swept)
+
+    scaled = basis / _pivots(xp, basis, weights)
+    counts = xp.where(np.arange(len(left)).reshape(-1, *(1,) * (left.ndim - 1)) == 0, copies, 1.0)
+    pull = counts * weights * left
+    # A huge weight times a residual that rounded to zero says nothing. That the pulls balance says it all.
+    imbalance = (basis[:, None] * pull).sum(axis=2, keepdims=True)
+    pull = pull - (imbalance * (weights * scaled)[:, None]).sum(axis=0)
+    spread = (root[:, :, None] * scaled[:, None]).sum(axis=0)
+    in_design = -(best[:, :, None] * pull[:, None]).sum(axis=0) - copies * weights * spread
+    in_weights = -0.5 * ((counts * left * left).sum(axis=0) + copies * (basis * scaled).sum(axis=0))
+    return _columns_last(xp, in_design), _columns_last(xp, -pull), xp.moveaxis(in_weights, 0, -1), None
 
 
 def draw(xp: Any, noise: Any, design: Any, target: Any, weights: Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from dsl.backend.passes import discrete, geometry, idioms
-from dsl.backend.passes.conjugate.integration import integrate_conjugates
+from dsl.backend.passes.conjugate.integration import integrate_conjugates, reuse_matrix_factors
 from dsl.backend.passes.state import State
 
 
@@ -27,6 +27,7 @@ PIPELINE = (
     Pass("sliced walls", geometry.leave_walls_to_slices),
     Pass("centring", geometry.choose_what_to_standardise),
     Pass("coordinates", geometry.give_coordinates, optional=False),
+    Pass("matrix factors", reuse_matrix_factors),
     Pass("terms", geometry.build_terms, optional=False),
 )
 

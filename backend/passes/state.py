@@ -6,8 +6,8 @@ from typing import TypeVar
 from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.factors import BoundModel
 from dsl.backend.graph.store import Graph, Ids, joined
-from dsl.backend.passes.conjugate.record import Integrated
 from dsl.backend.passes.coordinates import Coordinates
+from dsl.backend.passes.integrated import Integrated
 from dsl.backend.passes.order import Order
 from dsl.backend.passes.structure import Mirrors
 from dsl.backend.passes.summing.elimination import Conditional

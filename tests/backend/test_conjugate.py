@@ -9,8 +9,10 @@ from scipy import special, stats
 
 import dsl
 from dsl.backend.adaptation.start import first_settings, position_from
+from dsl.backend.graph.namespace import NUMPY
 from dsl.backend.graph.program import Program
 from dsl.backend.lowering.target import compile_target
+from dsl.backend.numerics import least_squares
 from dsl.backend.sampling.draws import Draws
 
 DRAWS = 20_000
@@ -304,6 +306,8 @@ def test_the_traced_gradient_is_right_and_needs_no_library_call():
     import jax
     from comparison import traced_density
 
+    from dsl.backend import xla
+
     rng = np.random.default_rng(4)
     data = growth([3, 5, 4, 6, 3, 4, 5, 4, 3, 3], False)
     text = (
@@ -316,12 +320,44 @@ def test_the_traced_gradient_is_right_and_needs_no_library_call():
         target.density.evaluate(target.arguments(position + step, compiled.settings)).sum(axis=1)
         for step in (steps, -steps)
     )
-    with jax.enable_x64():
+    with xla.own_settings():
         arguments = position, compiled.settings, target.density.arrays
         lowered = jax.jit(jax.grad(traced_density(target))).lower(*arguments)
         gradient = lowered.compile()(*arguments)
     assert "custom_call" not in lowered.as_text()
     np.testing.assert_allclose(gradient, (above - below) / 2e-5, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(("own", "weight"), [(1, 1.0), (2, 1e3), (5, 1.0), (1, 1e40)])
+def test_the_slopes_of_the_integral_match_differences(own, weight):
+    rng, copies = np.random.default_rng(6), np.array([1.0, 7.0])
+    arguments = [rng.normal(size=(2, 8, own)), rng.normal(size=(2, 8, 3)), rng.uniform(1, 2, (2, 8))]
+    arguments[0][:, 0], arguments[2][:, 0] = np.eye(own)[0], weight  # the first effect's prior
+    slopes = least_squares.log_integral_slopes(NUMPY, *arguments, copies)
+    for place, (argument, slope) in enumerate(zip(arguments, slopes, strict=False)):
+        step = 1e-6 * argument * rng.normal(size=argument.shape)
+        step[:, 0] *= place > 0  # a coefficient of 1 is what keeps a huge weight exact
+        above, below = (
+            least_squares.log_integral(
+                NUMPY, *arguments[:place], moved, *arguments[place + 1 :], copies
+            ).sum()
+            for moved in (argument + step, argument - step)
+        )
+        assert (slope * step).sum() == pytest.approx((above - below) / 2, rel=1e-5)
+
+
+def test_a_wishart_precision_is_not_factorised_again():
+    y, precision = np.random.default_rng(7).normal(size=(6, 2)), np.array([[2.0, 0.5], [0.5, 1.0]])
+    compiled = Compiled(
+        """P[1:2, 1:2] ~ dwish(R, 3)
+        for (i in 1:6) { u[i, 1:2] ~ dmnorm(c(0, 0), P); for (j in 1:2) { y[i, j] ~ dnorm(u[i, j], 1) } }""",
+        {"y": y, "R": np.eye(2)},
+    )
+    expected = stats.multivariate_normal.logpdf(y, cov=np.linalg.inv(precision) + np.eye(2)).sum()
+    assert compiled.log_density(P=precision) == pytest.approx(
+        expected + stats.wishart.logpdf(precision, 3, np.eye(2))
+    )
+    assert "cholesky" not in {step.op.name for step in compiled.target.density.program.code.steps}
 
 
 # Where the pass must hold back

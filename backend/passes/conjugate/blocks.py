@@ -13,8 +13,8 @@ from dsl.backend.graph.store import Floats, Graph, Ids, Op
 from dsl.backend.numerics import least_squares
 from dsl.backend.passes.conjugate.grouping import connected, label_distinct, place_in_group, size_class
 from dsl.backend.passes.conjugate.linear import NO_EFFECT, LinearTerms, add_up
-from dsl.backend.passes.conjugate.record import Integrated
 from dsl.backend.passes.conjugate.squares import NO_BLOCK, Squares
+from dsl.backend.passes.integrated import Integrated
 
 MOST_COLUMNS = 48  # of a table, whose cost grows as their square
 MOST_NEIGHBOURS = 4_000_000  # pairs of effects in one row; more would take seconds to count
@@ -29,7 +29,12 @@ def _draw(rng: Any, shape: Any, design: Any, others: Any, values: Any, data: Any
     return least_squares.draw(NUMPY, rng.standard_normal(shape), design, target, weights)
 
 
-LOG_INTEGRAL = Op("normal_log_integral", least_squares.log_integral, ranks=(2, 2, 1, 0))
+LOG_INTEGRAL = Op(
+    "normal_log_integral",
+    least_squares.log_integral,
+    ranks=(2, 2, 1, 0),
+    partials=least_squares.log_integral_slopes,
+)
 RESIDUALS = Op("normal_residuals", least_squares.residuals, (2, 2, 1), lambda design, targets, _: targets)
 DRAW = Op("draw normal effects", _draw, random=True)
 

@@ -35,8 +35,9 @@ from dsl.backend.numerics.elementary import LOG_SQRT_2PI
 from dsl.backend.passes.conjugate.blocks import MOST_COLUMNS, Layout, TooCostly, choose_blocks
 from dsl.backend.passes.conjugate.coupling import Coupling, Scopes, ties_too_much
 from dsl.backend.passes.conjugate.linear import NO_EFFECT, LinearTerms, expand, linear_subset, split_scale
-from dsl.backend.passes.conjugate.record import Integrated, is_plain, stand_in, without_first_parameter
 from dsl.backend.passes.conjugate.squares import NO_BLOCK, Squares, rotated
+from dsl.backend.passes.conjugate.stand_ins import is_plain, stand_in, without_first_parameter
+from dsl.backend.passes.integrated import Integrated
 
 # The tables may take this many multiplications for each term that they replace, since the sampler then
 # needs several times fewer steps, or this many in all, which take tens of microseconds.

@@ -36,7 +36,8 @@ from dsl.backend.passes.conjugate.linear import (
     linear_subset,
     split_scale,
 )
-from dsl.backend.passes.conjugate.record import Integrated, is_plain, stand_in, without_first_parameter
+from dsl.backend.passes.conjugate.stand_ins import is_plain, stand_in, without_first_parameter
+from dsl.backend.passes.integrated import Integrated
 
 
 def _log_rising(shape: Cells, log_shape: Cells, count: Cells) -> Cells:

@@ -69,7 +69,9 @@ def rotated(graph: Graph, squares: Squares, block_of_rows: Ids, is_own: Mask) ->
     `is_own` marks the terms whose effect belongs to the block.
     """
     terms = squares.terms
-    group_of_row, first_row = label_distinct(block_of_rows, squares.weight)
+    # A row with a factor of its own, as the residuals of a lower level have, would add a column.
+    has_own_factor = np.bincount(terms.row, np.bincount(terms.factor)[terms.factor] == 1, len(squares)) > 0
+    group_of_row, first_row = label_distinct(block_of_rows, squares.weight, has_own_factor)
     groups, group = len(first_row), group_of_row[terms.row]
     place, heights = place_in_group(group_of_row, groups, np.arange(len(squares)))
     # Own effects come first and the data last, so tables that differ only in data still do so afterwards.

@@ -1,7 +1,7 @@
-"""What is left of the unknowns that were integrated out: their conditions, and the way to draw them."""
+"""Factors that take the place of those whose unknowns were integrated out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,17 +9,6 @@ from dsl.backend.binding.factors import Factor
 from dsl.backend.distributions import Condition, Distribution
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.store import Graph, Ids
-
-
-@dataclass(frozen=True, eq=False)
-class Integrated:
-    """Unknowns that the density no longer has, and random cells that draw them given all that it has.
-
-    Those cells may also read the unknowns of the records that are listed before this one.
-    """
-
-    cells: Ids
-    draws: Ids
 
 
 def stand_in(graph: Graph, factor: Factor, log_density: Callable[..., Cells], *extra: Ids) -> Factor:
