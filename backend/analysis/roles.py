@@ -3,13 +3,11 @@
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 
-import numpy as np
-
 from dsl.backend.binding.factors import BoundModel, Constraint, Factor
 from dsl.backend.graph import ops
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.cone import Cone
-from dsl.backend.graph.store import Graph, Ids, Mask
+from dsl.backend.graph.store import Graph, Ids, Mask, joined
 from dsl.grammar.errors import Error, Span
 
 
@@ -24,16 +22,16 @@ class Roles:
 
     def unknowns(self, graph: Graph, discrete: bool | None = None) -> Ids:
         """The cells of the sampled unknowns: all of them, or one kind."""
-        chosen = [each for each in self.sampled if discrete in (None, each.distribution.discrete)]
-        return np.concatenate([np.empty(0, np.intp), *(each.x[~graph.known[each.x]] for each in chosen)])
+        chosen = [factor for factor in self.sampled if discrete in (None, factor.distribution.discrete)]
+        return joined([factor.x[~graph.known[factor.x]] for factor in chosen])
 
     @property
     def roots(self) -> list[Ids]:
         """All that the density reads, apart from each unknown's own value."""
         return [
-            *(each.x for each in self.observed),
-            *(ids for each in (*self.observed, *self.sampled, *self.censored) for ids in each.parents),
-            *(ids for each in self.constraints for ids in (each.low, each.high)),
+            *(factor.x for factor in self.observed),
+            *(ids for factor in (*self.observed, *self.sampled, *self.censored) for ids in factor.parents),
+            *(ids for constraint in self.constraints for ids in (constraint.low, constraint.high)),
             *(ids for ids, _ in self.potentials),
         ]
 
@@ -41,30 +39,36 @@ class Roles:
         """The terms of the density that read a marked cell, or those that do not."""
 
         def rows_of(factors: list[Factor]) -> list[Factor]:
-            chosen = ((each, each.rows_with(marked, each.x, *each.parents) == wanted) for each in factors)
-            return [part for each, rows in chosen for part in each.where(rows)]
+            return [
+                part
+                for factor in factors
+                for part in factor.where(factor.rows_with(marked, factor.x, *factor.parents) == wanted)
+            ]
 
-        pairs = ((each, (marked[each.low] | marked[each.high]) == wanted) for each in self.constraints)
+        pairs = (
+            (constraint, (marked[constraint.low] | marked[constraint.high]) == wanted)
+            for constraint in self.constraints
+        )
         return replace(
             self,
             observed=rows_of(self.observed),
             sampled=rows_of(self.sampled),
             censored=rows_of(self.censored),
-            constraints=[each.map(itemgetter(rows)) for each, rows in pairs if rows.any()],
-            potentials=[each for each in self.potentials if marked[each[0]].any() == wanted],
+            constraints=[constraint.map(itemgetter(rows)) for constraint, rows in pairs if rows.any()],
+            potentials=[potential for potential in self.potentials if marked[potential[0]].any() == wanted],
         )
 
     def follow_links(self, graph: Graph) -> None:
         for factors in (self.observed, self.sampled, self.censored):
-            factors[:] = [each.map(graph.resolve) for each in factors]
-        self.constraints = [each.map(graph.resolve) for each in self.constraints]
+            factors[:] = [factor.map(graph.resolve) for factor in factors]
+        self.constraints = [constraint.map(graph.resolve) for constraint in self.constraints]
 
 
 def assign_roles(model: BoundModel) -> Roles:
     graph, known = model.graph, model.graph.known
     roles = Roles(constraints=[*model.constraints, *model.implied], potentials=list(model.potentials))
-    roles.observed = [each for each in model.factors if each.observed]
-    seeds, unknown = roles.roots, [each for each in model.factors if not each.observed]
+    roles.observed = [factor for factor in model.factors if factor.observed]
+    seeds, unknown = roles.roots, [factor for factor in model.factors if not factor.observed]
     predictions = [factor for factor in unknown if _is_bounded_prediction(model, roles, factor)]
     for factor in unknown:
         seeds.append(factor.x[factor.conditional | factor.rows_with(known, factor.x)])

@@ -21,10 +21,11 @@ def absorb_intervals(model: BoundModel) -> None:
     if not intervals:
         return
     graph = model.graph
-    model.factors = [each for each in model.factors if each not in intervals]
-    sides = [_sides(model, each) for each in intervals]
-    t, low, high = (Cells(graph, np.concatenate([each[side] for each in sides])) for side in range(3))
-    plain = graph.mask(*(each.x for each in model.factors if not each.observed and each.x.ndim == 1))[t.ids]
+    model.factors = [factor for factor in model.factors if factor not in intervals]
+    sides = [_sides(model, factor) for factor in intervals]
+    t, low, high = (Cells(graph, np.concatenate([own[side] for own in sides])) for side in range(3))
+    scalar_unknowns = [factor.x for factor in model.factors if not factor.observed and factor.x.ndim == 1]
+    plain = graph.mask(*scalar_unknowns)[t.ids]
     fixed = plain & low.known & high.known
     # A node can take one pair of unknown bounds, if they do not depend on it.
     once = np.bincount(t.ids[~fixed], minlength=graph.size)[t.ids] == 1
@@ -34,7 +35,7 @@ def absorb_intervals(model: BoundModel) -> None:
     floors, ceilings = np.full(len(cells), -np.inf), np.full(len(cells), np.inf)
     np.maximum.at(floors, place, low.value[fixed])
     np.minimum.at(ceilings, place, high.value[fixed])
-    offsets = np.cumsum([len(each) for each in intervals])[:-1]
+    offsets = np.cumsum([len(factor) for factor in intervals])[:-1]
     for factor, own, rows in zip(intervals, sides, np.split(fixed | moving, offsets), strict=True):
         model.factors += factor.where(~rows)
         model.absorbed += factor.where(rows)
@@ -49,16 +50,16 @@ def _sides(model: BoundModel, factor: Factor) -> list[Ids]:
     assert observable.ends
     t, other = factor.arguments(graph)
     t, low, high = broadcast(t, *observable.ends(Cells(graph, factor.x), t, other))
-    counts = graph.mask(*(each.x for each in model.factors if each.distribution.discrete))[t.resolved]
+    counts = graph.mask(*(factor.x for factor in model.factors if factor.distribution.discrete))[t.resolved]
     if counts.any():
         whole = sym.floor(low) + 1 if observable.open_below else -sym.floor(-low), sym.floor(high)
         low, high = (sym.where(t.lift(counts), *pair) for pair in zip(whole, (low, high), strict=True))
-    return [each.resolved for each in (t, low, high)]
+    return [side.resolved for side in (t, low, high)]
 
 
 def _imply_order(model: BoundModel, factor: Factor, sides: list[Ids], left: Mask) -> None:
     """Unknown cutpoints must ascend, and a subject that is not censored must lie between two of them."""
-    graph, (t, low, high) = model.graph, (each[left] for each in sides)
+    graph, (t, low, high) = model.graph, (side[left] for side in sides)
     unknown = graph.mask(model.unknowns)
     pairs = [(low, t, False), (t, high, False)]
     if factor.distribution is DINTERVAL.distribution:
@@ -79,7 +80,7 @@ def _censor(model: BoundModel, cells: Ids, lows: Ids, highs: Ids) -> None:
         rows = factor.rows_with(place >= 0, factor.x)
         model.factors += factor.where(~rows)
         for own in factor.where(rows):
-            ends = (each[place[own.x]] for each in (lows, highs))
-            bounds = Interval(*(None if np.isinf(graph.value[each]).all() else each for each in ends))
+            ends = (end[place[own.x]] for end in (lows, highs))
+            bounds = Interval(*(None if np.isinf(graph.value[end]).all() else end for end in ends))
             model.add_unknown(replace(own, censoring=own.censoring.within(bounds, graph)))
     model.follow_links()

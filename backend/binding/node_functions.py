@@ -16,7 +16,7 @@ from dsl.grammar.errors import Error
 
 
 def nodes_asked_about(definition: Definition) -> set[str]:
-    calls = (each for each in ir.walk(*ir.inputs(definition.statement)) if isinstance(each, ir.Call))
+    calls = (node for node in ir.walk(*ir.inputs(definition.statement)) if isinstance(node, ir.Call))
     return ir.names(*(node for call in calls if call.function in FORMULAS for node in call.arguments[:1]))
 
 
@@ -40,7 +40,9 @@ def evaluate(
     refusal = Error(f"{call.function} takes a scalar stochastic node and a value", call.span)
     if len(call.arguments) != 2 or not isinstance(node := call.arguments[0], ir.Variable):
         raise refusal
-    nodes, values = (scope.scalar(each, rows).broadcast_to((rows.count,)).ids for each in call.arguments)
+    nodes, values = (
+        scope.scalar(argument, rows).broadcast_to((rows.count,)).ids for argument in call.arguments
+    )
     result = np.full(rows.count, UNDEFINED)
 
     def fill(statement: ir.Stochastic, own_rows: Rows, elements: Ids) -> None:

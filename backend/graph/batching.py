@@ -28,7 +28,7 @@ class Batch:
                 [np.broadcast_to(arg, (len(part.rows), *arg.shape[1:])) for arg in part.args]
                 for part in parts
             )
-            args = [np.concatenate(each) for each in zip(*full, strict=True)]
+            args = [np.concatenate(column) for column in zip(*full, strict=True)]
         return cls(node.op, node.event, np.concatenate([part.ids for part in parts]), args)
 
 

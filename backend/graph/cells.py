@@ -150,24 +150,24 @@ class Cells:
 
 def lift(*values: Any) -> list[Cells]:
     """All as cells of the graph that at least one of them belongs to."""
-    first = next(each for each in values if isinstance(each, Cells))
-    return [first.lift(each) for each in values]
+    first = next(value for value in values if isinstance(value, Cells))
+    return [first.lift(value) for value in values]
 
 
 def broadcast(*values: Any) -> list[Cells]:
     lifted = lift(*values)
-    shape = np.broadcast_shapes(*(each.shape for each in lifted))
-    return [each.broadcast_to(shape) for each in lifted]
+    shape = np.broadcast_shapes(*(part.shape for part in lifted))
+    return [part.broadcast_to(shape) for part in lifted]
 
 
 def concatenate(parts: Sequence[Any], axis: int = -1) -> Cells:
     lifted = lift(*parts)
-    return Cells(lifted[0].graph, np.concatenate([each.ids for each in lifted], axis))
+    return Cells(lifted[0].graph, np.concatenate([part.ids for part in lifted], axis))
 
 
 def stack(parts: Sequence[Any], axis: int = -1) -> Cells:
     lifted = broadcast(*parts)
-    return Cells(lifted[0].graph, np.stack([each.ids for each in lifted], axis))
+    return Cells(lifted[0].graph, np.stack([part.ids for part in lifted], axis))
 
 
 def cases(args: Sequence[Cells], *rules: tuple[Any, Callable[..., Any]]) -> Cells:
@@ -195,8 +195,8 @@ IDENTITIES = {
 
 def arithmetic(op: Op, *args: Cells) -> Cells:
     graph, ids = args[0].graph, [arg.resolved for arg in args]
-    literal = [graph.literal[each] for each in ids]
-    if not (literal[0].any() or literal[1].any()) or all(graph.known[each].all() for each in ids):
+    literal = [graph.literal[operand] for operand in ids]
+    if not (literal[0].any() or literal[1].any()) or all(graph.known[operand].all() for operand in ids):
         return apply(op, *args)
     result = np.full(np.broadcast_shapes(args[0].shape, args[1].shape), -1)
     for tested, number, kept in reversed(IDENTITIES[op]):
@@ -222,12 +222,12 @@ def apply(op: Op, *values: Any) -> Cells:
         return Cells(graph, np.empty((*leading, *event), np.intp))
     ELEMENTS.check(rows * math.prod(event), "an expression of the model")
     columns = [_as_rows(graph, arg.ids, leading, shape) for arg, shape in zip(args, events, strict=True)]
-    key = (op, *((each.shape, _fingerprint(each)) for each in columns))
+    key = (op, *((column.shape, _fingerprint(column)) for column in columns))
     if key not in graph.memo:
         first, inverse = distinct_rows(*columns)
         if isinstance(first, np.ndarray) and len(first) > (1 - SPARSE_SHARE) * rows:
             first = inverse = slice(None)
-        columns = [take_rows(each, first) for each in columns]
+        columns = [take_rows(column, first) for column in columns]
         graph.memo[key] = _compute(graph, op, columns, event)[inverse]
     return Cells(graph, np.broadcast_to(graph.memo[key], (rows, *event)).reshape((*leading, *event)))
 
@@ -265,9 +265,9 @@ def _fingerprint(ids: Ids) -> Any:
 
 def distinct_rows(*columns: Any) -> tuple[Any, Any]:
     """Indices of the first of each kind of row, in their order, and each row's place among those."""
-    varying = [each for each in columns if len(each) > 1]
-    firsts = (each.reshape(len(each), -1)[:, 0] for each in varying if each.size)
-    if not varying or any((each[1:] > each[:-1]).all() for each in firsts):
+    varying = [column for column in columns if len(column) > 1]
+    firsts = (column.reshape(len(column), -1)[:, 0] for column in varying if column.size)
+    if not varying or any((column[1:] > column[:-1]).all() for column in firsts):
         return slice(None), slice(None)
     _, first, inverse = np.unique(row_keys(*varying), return_index=True, return_inverse=True)
     order = np.argsort(first)
@@ -279,8 +279,8 @@ def distinct_rows(*columns: Any) -> tuple[Any, Any]:
 def _every(flags: Mask, columns: list[Ids]) -> Mask:
     """Whether a flag is set on all the cells in each row."""
     found = np.ones(1, bool)
-    for each in columns:
-        found = found & flags[each].reshape(len(each), -1).all(axis=1)
+    for column in columns:
+        found = found & flags[column].reshape(len(column), -1).all(axis=1)
     return found
 
 
@@ -288,15 +288,17 @@ def _compute(graph: Graph, op: Op, columns: list[Ids], event: Shape) -> Ids:
     known = _every(graph.known, columns)
     result = np.empty((len(known), *event), np.intp)
     if count := int(known.sum()):
-        given = [take_rows(each, known) for each in columns]
+        given = [take_rows(column, known) for column in columns]
         with np.errstate(all="ignore"):
-            values = np.broadcast_to(op.apply(NUMPY, *(graph.value[each] for each in given)), (count, *event))
+            values = np.broadcast_to(
+                op.apply(NUMPY, *(graph.value[column] for column in given)), (count, *event)
+            )
         literal = _every(graph.literal, given)
         if literal.all():
             result[known] = graph.literals(values.flat[0] if values.size == 1 else values)
         else:
             result[known] = graph.constants(values, literal.reshape(-1, *(1,) * len(event)))
     if count < len(known):
-        unknown = tuple(take_rows(each, ~known) for each in columns) if count else tuple(columns)
+        unknown = tuple(take_rows(column, ~known) for column in columns) if count else tuple(columns)
         result[~known] = graph.add_node(op, unknown, len(known) - count, event).ids
     return result

@@ -47,7 +47,7 @@ def strong_components(roots: Iterable[Key], needs: Callable[[Key], Iterable[Key]
 def _adjacency(count: int, tails: Ids, *per_edge: Ids) -> tuple[list[int], list[list[int]]]:
     order = np.argsort(tails, kind="stable")
     offsets = np.searchsorted(tails[order], np.arange(count + 1))
-    return offsets.tolist(), [each[order].tolist() for each in per_edge]
+    return offsets.tolist(), [values[order].tolist() for values in per_edge]
 
 
 def flood(marked: Mask, tails: Ids, heads: Ids) -> Mask:

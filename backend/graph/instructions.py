@@ -42,7 +42,7 @@ class Machine:
         if not self.xp.traced:
             return self.expanded(op.apply(self.xp, *args, **({"axis": axis} if op.folds else {})), shape)
         if not op.ranks:
-            args = [each if isinstance(each, np.ndarray) else self.xp.spread(each, shape) for each in args]
+            args = [arg if isinstance(arg, np.ndarray) else self.xp.spread(arg, shape) for arg in args]
         return self.expanded(_with_partials(op, self.xp, axis)(*args), shape)
 
 
@@ -219,7 +219,7 @@ class Scan:
                 xp,
                 machine.arrays,
                 machine.batch,
-                {2 * i + 1: each for i, each in enumerate(past)},
+                {2 * i + 1: recent for i, recent in enumerate(past)},
                 machine.rng,
             )
             given, results, later = fixed | now, [], []
@@ -234,12 +234,12 @@ class Scan:
             return later, results
 
         sizes = [
-            each.shape if each.memory == 1 else (each.memory * math.prod(each.shape),)
-            for each in self.members
+            member.shape if member.memory == 1 else (member.memory * math.prod(member.shape),)
+            for member in self.members
         ]
         past = [
-            xp.full((*machine.batch, *size), IDLE_VALUE) if each.memory else None
-            for each, size in zip(self.members, sizes, strict=True)
+            xp.full((*machine.batch, *size), IDLE_VALUE) if member.memory else None
+            for member, size in zip(self.members, sizes, strict=True)
         ]
         if xp.traced:
             from jax import lax
@@ -248,7 +248,7 @@ class Scan:
         else:
             outputs = [np.empty((self.length, *machine.batch, *member.shape)) for member in self.members]
             for t in range(self.length):
-                past, results = step(past, {key: each[t] for key, each in stepped.items()})
+                past, results = step(past, {key: series[t] for key, series in stepped.items()})
                 for output, result in zip(outputs, results, strict=True):
                     output[t] = result
         for member, output in zip(self.members, outputs, strict=True):

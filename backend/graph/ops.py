@@ -29,7 +29,7 @@ def _reciprocal_if_positive(xp: Any, x: Any) -> Any:
 def _power_slopes(xp: Any, a: Any, b: Any) -> tuple[Any, ...]:
     value = xp.power(a, b)
     slopes = xp.where(a == 0, b == 1, b * value / a), xp.log(a) * value
-    return tuple(xp.where(xp.isfinite(each), each, 0.0) for each in slopes)
+    return tuple(xp.where(xp.isfinite(slope), slope, 0.0) for slope in slopes)
 
 
 def _ilogit(xp: Any, x: Any) -> Any:
@@ -66,7 +66,7 @@ def _select(xp: Any, position: Any, options: Any) -> Any:
     valid = (position >= 0) & (position < count) & (position == xp.floor(position))
     index = xp.where(valid, position, 0).astype("int32")[..., None]
     rank = max(index.ndim, options.ndim)
-    index, options = (each.reshape((1,) * (rank - each.ndim) + each.shape) for each in (index, options))
+    index, options = (array.reshape((1,) * (rank - array.ndim) + array.shape) for array in (index, options))
     return xp.where(valid, xp.take_along_axis(options, index, axis=-1)[..., 0], math.nan)
 
 

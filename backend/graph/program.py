@@ -56,13 +56,14 @@ class Program:
         cone = Cone(graph, outputs, inputs)
         guard_masked_values(cone, outputs)
         steps = tuple(
-            planner.step(each) if isinstance(each, Batch) else planner.scan(each) for each in batched(cone)
+            planner.step(work) if isinstance(work, Batch) else planner.scan(work) for work in batched(cone)
         )
         if any_order:
-            self.orders = [np.argsort(planner.position[each], kind="stable") for each in outputs]
-            outputs = [each[order] for each, order in zip(outputs, self.orders, strict=True)]
-        self.shapes = [np.shape(each) for each in outputs]
-        self.code = Code(steps, tuple(planner.output(graph.resolve(np.asarray(each))) for each in outputs))
+            self.orders = [np.argsort(planner.position[output], kind="stable") for output in outputs]
+            outputs = [output[order] for output, order in zip(outputs, self.orders, strict=True)]
+        self.shapes = [np.shape(output) for output in outputs]
+        reads = tuple(planner.output(graph.resolve(np.asarray(output))) for output in outputs)
+        self.code = Code(steps, reads)
         self.arrays = planner.arrays
         self.values_per_run = sum(planner.sizes) + planner.wide_reads + sum(map(math.prod, self.shapes))
 
@@ -82,7 +83,7 @@ class Program:
             for start in range(0, count, size):
                 rows = slice(start, stop := min(start + size, count))
                 machine = Machine(NUMPY, self.arrays, (stop - start,), rng=rng)
-                values = self.code.run(machine, [each[rows] for each in inputs])
+                values = self.code.run(machine, [draws[rows] for draws in inputs])
                 for result, value in zip(results, values, strict=True):
                     result[rows] = value.reshape(result[rows].shape)
         return results
@@ -142,7 +143,7 @@ class _Planner:
         if len(grid) < 2 or batch.op.random:
             return rows
         corners = [0, *(math.prod(grid[axis + 1 :]) for axis in range(len(grid)))]
-        for arg in (each for each in batch.args if len(each) > 1 and each.size):
+        for arg in (arg for arg in batch.args if len(arg) > 1 and arg.size):
             cells = arg.reshape(len(arg), -1)[corners, 0]
             steps = np.abs(self._address(cells[1:]) - self._address(cells[:1]))
             if (
@@ -172,8 +173,8 @@ class _Planner:
         ):
             laid_out = [np.moveaxis(laid_out[0], -1, 0)]  # its axis is not the last in memory: keep it so
             events, axis = [laid_out[0].shape], -laid_out[0].ndim
-        args = tuple(Argument(self.read(each), event) for each, event in zip(laid_out, events, strict=True))
-        for arg in (each for each in batch.args if each.ndim > 1):
+        args = tuple(Argument(self.read(arg), event) for arg, event in zip(laid_out, events, strict=True))
+        for arg in (arg for arg in batch.args if arg.ndim > 1):
             self.wide_reads += arg.size if arg.ndim == 2 else 2 * rows.size * arg[0].size
         return Step(self._place(ids, np.arange(ids.size), shape), batch.op, shape, args, axis)
 
@@ -207,7 +208,7 @@ class _Planner:
             return None
         axis = int(np.argmax(slots.shape)) - ids.ndim
         return Slabs(
-            ids.shape, axis, tuple((self.read(each), each.shape) for each in np.split(ids, cuts, axis))
+            ids.shape, axis, tuple((self.read(slab), slab.shape) for slab in np.split(ids, cuts, axis))
         )
 
     def _taken(self, read: Read, index: Ids, size: int, varying: np.ndarray) -> Read:
@@ -283,8 +284,8 @@ class _Planner:
         step_sizes = np.array([math.prod(grid[1:]) for grid in self.grids[first_slot:]])
         then, within = np.divmod(self.position[ids], step_sizes[member])
         lag = np.arange(len(ids)).reshape((-1,) + (1,) * arg.ndim) - then
-        for each in np.unique(member[inner]).tolist():
-            memory[each] = max(memory[each], int(lag[inner & (member == each)].max()))
+        for source in np.unique(member[inner]).tolist():
+            memory[source] = max(memory[source], int(lag[inner & (member == source)].max()))
         slots = _fill(2 * member + (lag > 0), inner)
         positions = _fill(within + np.maximum(lag - 1, 0) * step_sizes[member], inner)
         sources, index = self._join(slots, positions, None, trim=True)

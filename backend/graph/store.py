@@ -77,7 +77,7 @@ class Node:
 
 def joined(parts: list[Ids]) -> Ids:
     """The cells of all these arrays, end to end."""
-    return np.concatenate([np.empty(0, np.intp), *(each.ravel() for each in parts)])
+    return np.concatenate([np.empty(0, np.intp), *(part.ravel() for part in parts)])
 
 
 def take_rows(arg: Ids, rows: Any) -> Ids:

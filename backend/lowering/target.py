@@ -193,11 +193,8 @@ class Target:
         return values, watched
 
     def shuffled(self, values: Floats, rng: np.random.Generator) -> Floats:
-        """Undo the ordering of the inputs of `sort`."""
-        for rows in self.mirrors.ordered:
-            columns = np.searchsorted(self.kept, rows)
-            values[:, columns] = rng.permuted(values[:, columns], axis=-1)
-        return values
+        """Spread the draws over the mirror images that `sort` and `abs` cannot tell apart."""
+        return self.mirrors.scattered(self.kept, values, rng)
 
     @cached_property
     def _recovery(self) -> Recovery:

@@ -161,7 +161,8 @@ class InLogs(Bijection):
         low, high = self.low, self.high
         if self.kind == "log":
             return (free if low is None else _log_add(_log(low), free)), [free]
-        log_share, log_rest = free - sym.softplus(free), -sym.softplus(free)
+        logit = free + self._shift(free)
+        log_share, log_rest = logit - sym.softplus(logit), -sym.softplus(logit)
         log_high = free.lift(0) if high is None else _log(high)
         log_x, log_width = log_high + log_share, log_high
         if low is not None:
@@ -177,12 +178,16 @@ class InLogs(Bijection):
         # high - low = high (1 - low) (1 - the ratio of their odds)
         return log_x - log1m_x, [log_width + above_low + log_share + log_rest]
 
+    def _shift(self, anchor: Cells) -> Cells:
+        """Coordinate 0 lies near 1, however large the upper end is."""
+        return anchor.lift(0 if self.high is None else -np.log(np.fmax(self.high.value, 1)))
+
     def _link(self, x: Cells) -> Cells:
         return _log(x) - _log1m(x) if self.is_chance else _log(x)
 
     def backwards(self, x: Cells) -> Cells:
         top = x.lift(1) if self.is_chance and self.high is None else self.high
-        return Bijection(x.lift(0) if self.low is None else self.low, top).backwards(x)
+        return Bijection(x.lift(0) if self.low is None else self.low, top).backwards(x) - self._shift(x)
 
 
 def _log_add(a: Cells, b: Cells) -> Cells:

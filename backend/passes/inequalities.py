@@ -183,7 +183,7 @@ def _expanded(graph: Graph, terms: _Sum) -> _Sum:
                 opened.append(_Sum(row[weight != 0], cells.ravel()[weight != 0], weight[weight != 0]))
         if not opened:
             break
-        finished.append(_Sum(*(column[left] for column in terms)))
+        finished.append(_Sum(terms.row[left], terms.cell[left], terms.weight[left]))
         terms = _Sum(*map(np.concatenate, zip(*opened, strict=True)))
     return _Sum(*map(np.concatenate, zip(*finished, terms, strict=True)))
 

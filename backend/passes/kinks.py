@@ -99,7 +99,8 @@ def _probe(graph: Graph, roles: Roles, order: Order, cone: Cone, probed: Ids) ->
     continuous = graph.mask(roles.unknowns(graph, discrete=False))[leaves]
     if (behind := _leaves_behind(graph, probed, leaves)) is None:
         return None
-    space = _Space(graph.value[order.floor[leaves]], graph.value[order.ceiling[leaves]], continuous)
+    limits = graph.value[order.floor[leaves]], graph.value[order.ceiling[leaves]]
+    space = _Space(*limits, _prior_centres(graph, roles)[leaves], continuous)
     tests = Program(graph, [probed], [leaves])
     start, end = space.brackets(tests, behind)
     before, after = _closed_in(tests, start, end)
@@ -152,17 +153,32 @@ def _leaves_behind(graph: Graph, probed: Ids, leaves: Ids) -> Mask | None:
     return behind[:-1]
 
 
+def _prior_centres(graph: Graph, roles: Roles) -> Floats:
+    """By cell: where a fixed prior puts an unknown, or else 0. A model may saturate anywhere else."""
+    centres = np.zeros(graph.size)
+    for factor in roles.sampled:
+        distribution, arguments = factor.distribution, factor.arguments(graph)
+        if distribution.standard and all(argument.known.all() for argument in arguments):
+            location = arguments[0].lift(distribution.standard(*arguments)[0]).value
+            if (support := distribution.support(*arguments)) == (0, np.inf):
+                centres[factor.x] = np.exp(location)
+            elif support == (-np.inf, np.inf):
+                centres[factor.x] = location
+    return centres
+
+
 class _Space:
     """Arbitrary values of the leaves, within their fixed limits. They are the same at every compilation."""
 
-    def __init__(self, low: Floats, high: Floats, continuous: Mask) -> None:
-        self.low, self.high, self.continuous = low, high, continuous
+    def __init__(self, low: Floats, high: Floats, centres: Floats, continuous: Mask) -> None:
+        self.low, self.high, self.centres, self.continuous = low, high, centres, continuous
+        self.units = np.where((low >= 0) & (centres > 0), centres, 1)
         self.rng = np.random.default_rng(0)
 
     def points(self, scales: Floats) -> Floats:
         """One point of about each size. A range that is not much wider is covered evenly."""
         shape, low, high = (len(scales), len(self.low)), self.low, self.high
-        free = scales[:, None] * self.rng.standard_normal(shape)
+        free = self.centres + self.units * scales[:, None] * self.rng.standard_normal(shape)
         with np.errstate(invalid="ignore"):
             reflected = np.where(np.isfinite(low), low + np.abs(free), high - np.abs(free))
             values = np.where((free > low) & (free < high), free, reflected)

@@ -31,12 +31,11 @@ def solve_sums(model: BoundModel, graph: Graph, roles: Roles) -> Ids:
     solved = [np.empty(0, np.intp)]
     for factor in [factor for factor in roles.sampled if factor.distribution.fixed_total]:
         solved.append(_separate_counts(graph, roles, factor))
-    if sums := [each for each in roles.observed if each.distribution is DSUM.distribution]:
+    if sums := [factor for factor in roles.observed if factor.distribution is DSUM.distribution]:
         moving = _moving_terms(model, graph, roles, sums)
-        uses = np.bincount(np.concatenate([_terms(each).ravel() for each in sums]), minlength=len(moving))
-        free = graph.mask(*(each.x for each in roles.sampled if each.x.ndim == 1))[: len(moving)] & (
-            uses == 1
-        )
+        uses = np.bincount(np.concatenate([_terms(factor).ravel() for factor in sums]), minlength=len(moving))
+        scalars = graph.mask(*(factor.x for factor in roles.sampled if factor.x.ndim == 1))
+        free = scalars[: len(moving)] & (uses == 1)
         real = _cone(graph, roles, sums).descendants(graph.mask(roles.unknowns(graph, discrete=False)))
         unknowns = roles.unknowns(graph)
         for factor in sums:
@@ -49,9 +48,9 @@ def solve_sums(model: BoundModel, graph: Graph, roles: Roles) -> Ids:
                 roles.observed += part.where(rounded)
     computed = np.zeros(graph.size, bool)
     computed[np.concatenate(solved)] = True
-    rows_of = [(each, each.rows_with(computed, each.x)) for each in roles.sampled]
-    roles.observed += [part for each, rows in rows_of for part in each.where(rows)]
-    roles.sampled = [part for each, rows in rows_of for part in each.where(~rows)]
+    rows_of = [(factor, factor.rows_with(computed, factor.x)) for factor in roles.sampled]
+    roles.observed += [part for factor, rows in rows_of for part in factor.where(rows)]
+    roles.sampled = [part for factor, rows in rows_of for part in factor.where(~rows)]
     roles.follow_links(graph)
     return np.concatenate(solved)
 
@@ -86,7 +85,7 @@ def _terms(factor: Factor) -> Ids:
 
 
 def _cone(graph: Graph, roles: Roles, sums: list[Factor]) -> Cone:
-    return Cone(graph, [each.parameters[0] for each in sums], [roles.unknowns(graph)])
+    return Cone(graph, [factor.parameters[0] for factor in sums], [roles.unknowns(graph)])
 
 
 def _moving_terms(model: BoundModel, graph: Graph, roles: Roles, sums: list[Factor]) -> Mask:
@@ -97,7 +96,7 @@ def _moving_terms(model: BoundModel, graph: Graph, roles: Roles, sums: list[Fact
     cone, sampled = _cone(graph, roles, sums), graph.mask(np.setdiff1d(unknowns, trial.cells))
     while True:
         moving = cone.descendants(sampled)
-        terms = [_terms(each)[each.rows_with(moving, *each.parameters)] for each in sums]
+        terms = [_terms(factor)[factor.rows_with(moving, *factor.parameters)] for factor in sums]
         grown = sampled | (cone.ancestors(graph.mask(*terms)) & graph.mask(unknowns))
         if (grown == sampled).all():
             return moving

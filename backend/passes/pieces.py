@@ -30,11 +30,14 @@ class Piece:
 def pieces_of(roles: Roles, specialise: bool) -> list[Piece]:
     return [
         *(
-            Piece(each, [each.x, *each.parents], partial(_density, each, specialise))
-            for each in (*roles.observed, *roles.sampled)
+            Piece(factor, [factor.x, *factor.parents], partial(_density, factor, specialise))
+            for factor in (*roles.observed, *roles.sampled)
         ),
-        *(Piece(each, [each.x, *each.parents], partial(_mass, each)) for each in roles.censored),
-        *(Piece(each, [each.low, each.high], partial(_constraint, each)) for each in roles.constraints),
+        *(Piece(factor, [factor.x, *factor.parents], partial(_mass, factor)) for factor in roles.censored),
+        *(
+            Piece(constraint, [constraint.low, constraint.high], partial(_constraint, constraint))
+            for constraint in roles.constraints
+        ),
         *(Piece(None, [ids], partial(_potential, ids)) for ids, _ in roles.potentials),
     ]
 
@@ -55,15 +58,17 @@ def _mass(factor: Factor, graph: Graph, change: Change, inside: Mask) -> Cells:
     factor = factor.map(change)
     x = Cells(graph, factor.x)
     about_parameters = [
-        each for each in factor.conditions(graph, with_bounds=False) if not _reads(graph, each, x)
+        condition
+        for condition in factor.conditions(graph, with_bounds=False)
+        if not _reads(graph, condition, x)
     ]
     return sym.total(
-        [factor.log_mass(graph, factor.censoring), *(wall(x, each) for each in about_parameters)]
+        [factor.log_mass(graph, factor.censoring), *(wall(x, condition) for condition in about_parameters)]
     )
 
 
 def _reads(graph: Graph, condition: tuple[object, ...], x: Cells) -> bool:
-    sides = [each.ids for each in condition if isinstance(each, Cells)]
+    sides = [side.ids for side in condition if isinstance(side, Cells)]
     return bool(Cone(graph, sides, [x.ids]).reached[x.resolved].any())
 
 

@@ -32,7 +32,7 @@ class Terms:
 
 def weighted_terms(graph: Graph, cells: list[Ids], merge_equal: bool) -> Terms:
     """With `merge_equal`, terms that have equal data are computed once, so the data shape the program."""
-    flat = graph.resolve(np.concatenate([np.empty(0, np.intp), *(each.ravel() for each in cells)]))
+    flat = graph.resolve(np.concatenate([np.empty(0, np.intp), *(ids.ravel() for ids in cells)]))
     weight, active = np.bincount(flat, minlength=graph.size).astype(float), graph.mask(flat)
     cone = Cone(graph, [flat])
     keys = _structure_keys(graph, cone) if merge_equal else None

@@ -286,3 +286,16 @@ def test_a_node_that_is_ordered_with_its_own_mean(limits, order):
     by_cell = np.full(sampled.target.graph.size, np.nan)
     by_cell[sampled.target.kept] = sampled.target.values(np.array([[0.3, -0.6]]), sampled.settings)[0][0]
     assert position_from(sampled.target, sampled.settings, by_cell, np.zeros(2)) == pytest.approx([0.3, -0.6])
+
+
+def test_a_hidden_sign_is_drawn_afresh():
+    sampled = Sampled("d ~ dnorm(0, 1)  y ~ dnorm(abs(d), 100)", {"y": 2})
+    draws = sampled.target.shuffled(np.full((400, 1), 2.0), np.random.default_rng(0))
+    assert set(draws.ravel()) == {-2, 2} and stats.binomtest(int((draws > 0).sum()), 400).pvalue > 1e-4
+
+
+def test_far_bounds_on_a_node_with_an_unknown_precision():
+    body = "t ~ dgamma(3, 3)  mu ~ dnorm(1, t) I(-1.0E20, 1.0E20)  y ~ dnorm(mu, 1.0E-20)"
+    values, weights, _ = Sampled(body, {"y": 0}, "winbugs").on_grid(*[np.linspace(-12, 12, 300)] * 2)
+    assert weights @ values["mu"] == pytest.approx(1, abs=1e-3)
+    assert weights @ np.abs(values["mu"] - 1) == pytest.approx(stats.t(6).expect(abs), abs=2e-3)

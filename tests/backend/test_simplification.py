@@ -173,6 +173,17 @@ def test_a_kink_within_a_recurrence_has_the_right_gradient():
     np.testing.assert_allclose(sampled.traced(at)[1], expected, atol=1e-6)
 
 
+def test_a_kink_that_shows_only_near_the_priors_centre():
+    """A surplus-production model: with a capacity near 1, both sides would be at their floor."""
+    growth = "log(max(P[t - 1] + 0.3 * P[t - 1] * (1 - P[t - 1]) * %s - 50 / K, 0.005))"
+    sampled = Sampled(
+        f"""K ~ dlnorm(7, 1)  P[1] ~ dlnorm(0, 9)  for (t in 2:9) {{ y[t] ~ dlnorm(log(P[t]), 9)
+        P[t] ~ dlnorm(ifelse(P[t - 1] > 0.25, {growth % 1}, {growth % "4 * P[t - 1]"}), 9) }}""",
+        {"y": np.ones(9)},
+    )
+    assert not sampled.without_gradient
+
+
 def test_pieces_that_meet_only_while_their_knots_are_in_order():
     sampled = Sampled(
         """for (j in 1:2) { k[j] ~ dunif(0, 10) }  constrain k[1] < k[2]
