@@ -84,7 +84,7 @@ def _why_no_gradient(target: Target) -> list[str]:
     cone = Cone(graph, roles.roots, [target.unknowns, target.given])
     jumps: dict[Span, list[Ids]] = defaultdict(list)
     for part in cone.parts:
-        if part.node.op.jumps and part.index in model.written_at:
+        if target.graph.nodes[part.index].op.jumps and part.index in model.written_at:  # so no kink
             # A pass may have turned some of a statement's comparisons into constraints.
             remaining = part.restricted(~target.graph.known[target.graph.resolve(part.ids[:, 0])])
             jumps[model.written_at[part.index]] += remaining.args if remaining.rows.size else []

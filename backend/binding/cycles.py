@@ -34,7 +34,7 @@ def resolve_cycles(model: BoundModel) -> None:
         raise Error(
             f"these nodes depend on each other: {model.listed(cells)}", model.factor_of(cells[0]).span, hint
         )
-    model.factors = [each for factor in model.factors for each in _split(model, factor, on_cycles)]
+    model.factors = [part for factor in model.factors for part in _split(model, factor, on_cycles)]
     for cycle in _cycles_apart_from_bounds(model):
         add_markov_field(model, cycle[cyclic[cycle]])
 
@@ -102,7 +102,7 @@ def _split(model: BoundModel, factor: Factor, on_cycles: Mask) -> list[Factor]:
     mutual = factor.rows_with(on_cycles, *factor.truncation.ends)
     inside = [
         *factor.where(rows & ~mutual),
-        *(_unnormalised(model, each) for each in factor.where(rows & mutual)),
+        *(_unnormalised(model, part) for part in factor.where(rows & mutual)),
     ]
     return factor.where(~rows) + [_conditional(model, part) for part in inside]
 
@@ -128,7 +128,7 @@ def _conditional(model: BoundModel, factor: Factor) -> Factor:
 def _cycles_apart_from_bounds(model: BoundModel) -> list[np.ndarray]:
     scratch = model.graph.fork()
     originals, stand_ins = [], []
-    for factor in (each for each in model.factors if each.conditional):
+    for factor in (factor for factor in model.factors if factor.conditional):
         op, args = replace(factor, censoring=Interval()).draw_arguments(scratch)
         node = scratch.add_node(op, args, len(factor), factor.x.shape[1:])
         unknown = ~scratch.known[factor.x]
