@@ -22,8 +22,17 @@ DEEPEST_FORMULA = 24  # operations to look through for a logarithm; a recurrence
 TRICK_VALUES = {"dpois": 0, "dbern": 1}
 
 
-def is_set_by_the_text(model: BoundModel, name: str) -> bool:
-    """Whether the model itself gives a variable its values, as in `ones[i] <- 1`, so that it is no data."""
+def is_computed(model: BoundModel, name: str, elements: Ids) -> bool:
+    """Whether `<-` gives these observed elements their values, rather than the data that were supplied."""
+    supplied = model.supplied.values.get(name)
+    if supplied is None or supplied.size != model.variables[name].size:
+        return supplied is None
+    return bool(np.isnan(supplied.ravel()[elements]).any())
+
+
+def is_set_by_the_text(model: BoundModel, factor: Factor) -> bool:
+    """Whether the model itself gives a factor its values, as in `ones[i] <- 1`, so that they are no data."""
+    name = factor.statement.target.name
 
     def is_constant(value: ir.Expression) -> bool:
         if isinstance(value, ir.Call) and value.function == "rep":
@@ -35,7 +44,7 @@ def is_set_by_the_text(model: BoundModel, name: str) -> bool:
         for statement in ir.statements(model.program.data + model.program.model)
         if isinstance(statement, ir.Deterministic) and statement.target.name == name
     ]
-    return bool(values) and all(map(is_constant, values))
+    return bool(values) and all(map(is_constant, values)) and is_computed(model, name, factor.elements)
 
 
 def is_test(model: BoundModel, factor: Factor) -> bool:
@@ -81,7 +90,7 @@ def may_be_written_density(model: BoundModel, factor: Factor) -> bool:
     parameter = Cells(graph, factor.parameters[0])
     if parameter.known.all() or is_test(model, factor):
         return False
-    if is_set_by_the_text(model, factor.statement.target.name):
+    if is_set_by_the_text(model, factor):
         return True
     if distribution == "dpois":
         return _is_offset(graph, parameter.resolved) or _has_logarithm(graph, parameter.resolved)

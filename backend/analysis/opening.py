@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dsl.backend.analysis.idioms import is_computed
 from dsl.backend.analysis.left_subscripts import with_fixed_left_sides
 from dsl.backend.analysis.readings import Readings, depending_on
 from dsl.backend.binding.factors import BoundModel
@@ -65,7 +66,7 @@ def is_one_element(variable: ir.Variable) -> bool:
     return slots is not None and not any(slot is None or isinstance(slot, ir.Range) for slot in slots)
 
 
-def open_program(model: BoundModel, outcomes: Collection[str]) -> ir.Program:
+def open_program(model: BoundModel, outcomes: dict[str, Mask]) -> ir.Program:
     """The text for unknown outcomes. Its data block has only what does not have to follow them."""
     program, following = model.program, recodings(model.program, outcomes)
 
@@ -73,10 +74,11 @@ def open_program(model: BoundModel, outcomes: Collection[str]) -> ir.Program:
         return (relation,) * (isinstance(relation, ir.Deterministic) and relation.target.name in following)
 
     # An outcome that is computed, as in `z <- log(y)` with `z ~ dnorm(...)`, is now drawn instead.
-    block = edited(program.data, if_following) + without_definitions(program.model, outcomes)
+    computed = {name for name, chosen in outcomes.items() if is_computed(model, name, np.flatnonzero(chosen))}
+    block = edited(program.data, if_following) + without_definitions(program.model, computed)
     return replace(
         program,
-        data=without_definitions(program.data, {*outcomes, *following}),
+        data=without_definitions(program.data, {*computed, *following}),
         model=with_fixed_left_sides(model, block, depending_on(block, outcomes)),
     )
 
@@ -87,7 +89,11 @@ def blank_outcomes(model: BoundModel, outcomes: dict[str, Mask]) -> tuple[ir.Pro
     values = {name: array for name, array in model.data.values.items() if name not in following}
     for name, elements in outcomes.items():
         cells = model.variables[name]
-        values[name] = np.where(elements, np.nan, model.graph.value[cells.ravel()].reshape(cells.shape))
+        is_from_data = (
+            not is_computed(model, name, np.flatnonzero(elements)) and values[name].size == cells.size
+        )
+        given = values[name] if is_from_data else model.graph.value[cells.ravel()]
+        values[name] = np.where(elements, np.nan, given.reshape(cells.shape))
     return replace(open_program(model, outcomes), data=()), replace(model.data, values=values)
 
 

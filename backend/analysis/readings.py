@@ -151,7 +151,7 @@ class Readings:
         unused = [factor for factor in subjects if not self._is_parameter(name_of(factor))]
         is_latent_response = any(map(self._has_unknown_parameters, unused))
         is_order = all(len(cells) > 1 for cells in by_row)
-        if is_set_by_the_text(model, name_of(first)):
+        if is_set_by_the_text(model, first):
             if is_latent_response:  # an order of latent responses may be a ranking that somebody gave
                 return Reading(False, is_settled=False) if is_order else OBSERVATION
             return RESTRICTION

@@ -76,13 +76,13 @@ class Redesign:
 
     def fitted_to(self, program: ir.Program, drawn: Collection[str]) -> tuple[ir.Program, DataFile]:
         """The text with its new limits, and the data to go with it. `drawn` names the outcomes."""
-        values = dict(self.data.values)
+        values, still_used = dict(self.data.values), ir.names(*ir.expressions(program))
         for plate, (old, new) in self.resized.items():
             for name in _limit_names(plate) - self.given:
                 if name in values and values[name].size == 1 and values[name] == old:
                     values[name] = np.array(float(new))
             for name, axis in plate.axes:
-                if name in values and name not in self.given and axis < values[name].ndim:
+                if name in (values.keys() & still_used) - self.given and axis < values[name].ndim:
                     values[name] = self._stretched(name, values[name], axis, plate)
         freezer = _Freezer(self, program, {*self.given, *drawn})
         blocks = (self._with_limits(freezer.frozen(block)) for block in (program.data, program.model))

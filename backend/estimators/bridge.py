@@ -7,18 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from dsl.backend.adaptation.diagnostics import mean_ess
-from dsl.backend.graph.program import BATCH_VALUES
+from dsl.backend.graph.cells import Cells
+from dsl.backend.graph.compiled import in_batches
+from dsl.backend.graph.program import Program
 from dsl.backend.graph.store import Floats
 from dsl.backend.lowering.target import Target
-from dsl.backend.sampling.run import Run
 from dsl.grammar.errors import Error
 
 FOLDS = 3  # each fits the next one's proposal; with only two, their errors would be correlated
 LEAST_DRAWS = 30
 MOST_ITERATIONS, TOLERANCE = 1000, 1e-9
-PROPOSALS_PER_DRAW = 4
+PROPOSALS_PER_DRAW = 4  # they are independent and cheap beside a draw of a chain
+EVALUATIONS_PER_DRAW = 2 * (1 + PROPOSALS_PER_DRAW)  # the warp needs each point's mirror image too
 # A costly density is first tried with few of the draws, which settles it if the error is small.
 QUICK_WORK, QUICK_DRAWS, SMALL_ERROR = 1e8, 1000, 0.005
+DEAR_WORK, FAIR_ERROR = 2e9, 0.05  # where all the draws would take many seconds, this error will do
 
 
 class Integral(NamedTuple):
@@ -32,17 +35,24 @@ def log_mean_exp(values: Floats, axis: int = 0) -> Floats:
         return np.log(np.exp(values - top).mean(axis=axis)) + top.squeeze(axis)
 
 
-def log_density(target: Target, positions: Floats, settings: Floats) -> Floats:
-    """With every constant and Jacobian."""
-    pieces = min(len(positions), 1 + len(positions) * len(target.density.cells) // BATCH_VALUES)
-    with np.errstate(all="ignore"):
-        values = np.concatenate(
-            [
-                target.density.evaluate(target.arguments(each, settings)).sum(axis=1)
-                for each in np.array_split(positions, pieces)
-            ]
-        )
-    return np.where(np.isfinite(values), values + target.density.constant, -np.inf)
+class LogDensity:
+    """A target's density at many positions, with every constant and Jacobian.
+
+    `planned` is about how many positions all calls will bring, which tells whether compiling would pay.
+    """
+
+    def __init__(self, target: Target, settings: Floats, planned: int = 1) -> None:
+        graph, density = target.graph.fork(), target.density
+        total = Cells(graph, graph.constants(density.weights)).times(Cells(graph, density.cells)).sum()
+        self.program = Program(graph, [total.ids], target.inputs)
+        self.target, self.settings, self.planned = target, settings, EVALUATIONS_PER_DRAW * planned
+        self.cost = self.program.values_per_run
+
+    def __call__(self, positions: Floats) -> Floats:
+        inputs = self.target.arguments(positions, self.settings)
+        batches = in_batches(self.program, len(positions), inputs, self.planned)
+        values = np.concatenate([np.empty(0), *(batch for (batch,) in batches)])
+        return np.where(np.isfinite(values), values + self.target.density.constant, -np.inf)
 
 
 def fitted_normal(points: Floats) -> tuple[Floats, Floats]:
@@ -57,26 +67,22 @@ def fitted_normal(points: Floats) -> tuple[Floats, Floats]:
     return mean, scale[:, None] * np.linalg.cholesky((1 - share) * correlation + share * identity)
 
 
-def bridge(run: Run, rng: np.random.Generator) -> Integral:
-    """The integral of the density that a run sampled."""
-
-    def density(positions: Floats) -> Floats:
-        return log_density(run.target, positions, run.settings)
-
-    if not run.positions.shape[2]:
-        return Integral(float(density(np.empty((1, 0)))[0]), 0.0)
-    if run.positions.shape[1] < LEAST_DRAWS:
-        raise Error(f"the evidence needs at least {LEAST_DRAWS} draws a chain", hint="Leave `draws` out.")
-    folds = np.array_split(run.positions, FOLDS, axis=1)
-    count = len(run.flat_positions)
-    work = 2.0 * (1 + PROPOSALS_PER_DRAW) * count * run.target.density.program.values_per_run
-    thinning = int(min(work / QUICK_WORK, count / QUICK_DRAWS, run.positions.shape[1] / LEAST_DRAWS))
+def bridge(
+    density: Callable[[Floats], Floats], positions: Floats, cost: float, rng: np.random.Generator
+) -> Integral:
+    """From (chains, draws, coordinates) of that density. `cost` is the values computed for each position."""
+    chains, draws = positions.shape[:2]
+    if draws < LEAST_DRAWS:
+        raise Error(f"the evidence needs at least {LEAST_DRAWS} draws a chain", hint="Sample more `draws`.")
+    folds, count = np.array_split(positions, FOLDS, axis=1), chains * draws
+    work = EVALUATIONS_PER_DRAW * count * cost
+    thinning = int(min(work / QUICK_WORK, count / QUICK_DRAWS, draws / LEAST_DRAWS))
     for step in (thinning, 1) if thinning > 2 else (1,):
         results = [_fold(density, folds[i - 1], folds[i][:, ::step], rng) for i in range(FOLDS)]
         logs, errors = np.transpose(results)
         # Where the folds disagree by more than their own errors allow, believe their spread.
         error = max(np.sqrt(np.square(errors).sum()) / FOLDS, logs.std(ddof=1) / math.sqrt(FOLDS))
-        if error < SMALL_ERROR:
+        if error < (SMALL_ERROR if work < DEAR_WORK else FAIR_ERROR):
             break
     return Integral(float(logs.mean()), float(error))
 
@@ -109,7 +115,7 @@ def _fold(
         estimate += (change := float(log_mean_exp(above) - log_mean_exp(below)))
         if abs(change) < TOLERANCE:
             break
-    above, below = (np.exp(each - log_mean_exp(each)) for each in (above, below))
+    above, below = (np.exp(terms - log_mean_exp(terms)) for terms in (above, below))
     # Frühwirth-Schnatter's (2004) relative error, allowing for autocorrelation.
     variance = above.var() / len(above) + below.var() / _effective(below, draws.shape[:2])
     return Integral(estimate, math.sqrt(variance))

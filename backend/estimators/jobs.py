@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsl.backend.analysis.observations import Observations, unit_totals
-from dsl.backend.estimators.bridge import bridge, log_mean_exp
+from dsl.backend.estimators.bridge import log_mean_exp
+from dsl.backend.estimators.integrals import by_bridge
 from dsl.backend.estimators.optimum import Maximiser
 from dsl.backend.estimators.variants import OpenModel, Recipe, distinct, reweighted
 from dsl.backend.graph.program import BATCH_VALUES
@@ -80,7 +81,7 @@ def log_evidences(
 
 def _integrate(recipe: Recipe, rows: Floats, seed: Seed) -> tuple[Any, ...]:
     rng = np.random.default_rng(seed)
-    results = [(*bridge(run, rng), run.converged) for run in _runs(recipe.observations(), rows, rng)]
+    results = [(*by_bridge(run, rng), run.converged) for run in _runs(recipe.observations(), rows, rng)]
     return tuple(zip(*results, strict=True))
 
 

@@ -6,23 +6,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsl.backend.adaptation.start import NoStart, find_starts, first_settings, repair
+from dsl.backend.adaptation.start import NoStart, find_starts, first_settings, positions_from, repair
 from dsl.backend.analysis.readings import Readings
 from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.factors import Factor
 from dsl.backend.estimators.bfgs import Minima, minimise
-from dsl.backend.estimators.bridge import log_density
+from dsl.backend.estimators.bridge import LogDensity
 from dsl.backend.estimators.variants import Variant
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.program import BATCH_VALUES
-from dsl.backend.graph.store import Floats, Graph, Ids, Mask
+from dsl.backend.graph.store import Floats, Graph, Ids, Mask, joined
 from dsl.backend.lowering.target import compile_target
 from dsl.grammar.errors import Error
 
 TOLERANCE, ROUGH_TOLERANCE, TIE = 1e-10, 1e-3, 1e-6
 CANDIDATES, MOST_FAILED_REPAIRS = 12, 3
 HOP_TRIES, HOP_SPREAD, IDLE_HOPS, MOST_HOPS = 6, 3.5, 2, 12
+DATA_LEVELS, MOST_SCANNED = 17, 50  # quantiles of the data, and coordinates that are set to each
+FAR_STARTS, DISTANT_PEAKS = 8, 3  # climbs of each kind from far away, and their best results that are kept
 MOST_PARAMETERS = 2000
 NEAR_EDGE, EDGE = 8.0, 800.0  # on the log or logit scale; at the second, a value equals its bound
 
@@ -86,6 +88,8 @@ class Maximiser:
         self.target = target = compile_target(
             model, roles, False, window=window, given=np.append(variant.given, switch)
         )
+        observed = graph.value[joined([factor.x for factor in variant.roles.observed])]
+        self.observed_values = observed[np.isfinite(observed)]
         self.reference, self.size = variant.reference, len(target.position)
         if self.size > MOST_PARAMETERS:
             raise Error(
@@ -124,11 +128,12 @@ class Maximiser:
         if not self.size:
             nowhere = np.empty((len(given), 0))
             return Maxima(
-                nowhere, settings, log_density(self.target, nowhere, settings), np.ones(len(given), bool)
+                nowhere, settings, LogDensity(self.target, settings)(nowhere), np.ones(len(given), bool)
             )
         reference = self.settings(self.reference[None], True)
         pool = find_starts(self.target, reference[0], max(CANDIDATES, starts), rng)
         pool[0] = self._best(self._climb(pool, reference.repeat(len(pool), 0), True), len(pool)).points[0]
+        distant = self._distant_peaks(pool[0], with_prior, rng)
         size, parts = max(1, BATCH_VALUES // (starts * self.size**2 + len(pool) * settings.shape[1])), []
         for first in range(0, len(given), size):
             rows = slice(first, first + size)
@@ -137,9 +142,51 @@ class Maximiser:
             staged = np.tile(settle | (np.arange(starts) % 2 == 0), len(smoothed))
             points[staged] = self._climb(points[staged], smoothed.repeat(starts, 0)[staged], True).points
             best = self._best(self._climb(points, settings[rows].repeat(starts, 0), False), starts)
+            best = self._or_from(distant, best, settings[rows])
             parts.append(self._onto_bounds(self._hop(best, settings[rows], starts, rng), settings[rows]))
         positions, values, converged = map(np.concatenate, zip(*parts, strict=True))
         return Maxima(positions, settings, -values - self.target.mirrors.log_copies, converged)
+
+    def _distant_peaks(self, near: Floats, with_prior: bool, rng: np.random.Generator) -> Floats:
+        """The highest peaks for the real data that are reached from far away.
+
+        Random starts are near zero, but a heavy-tailed likelihood has a peak at each cluster of the data. So
+        each coordinate in turn, and then several at once, are set to the data's values and to all magnitudes.
+        """
+        target, settings = self.target, self.settings(self.reference[None], with_prior)
+        data = np.append(self.reference, self.observed_values)
+        levels = np.quantile(data, np.linspace(0, 1, DATA_LEVELS), method="nearest") if data.size else data
+        magnitudes = np.outer([-1, 1], np.logspace(-1, 6, 8)).ravel()
+        levels = np.unique(np.concatenate([levels, magnitudes]))
+        cells = joined([block.cells for block in target.coordinates.blocks])
+        values = np.broadcast_to(levels[:, None], (len(levels), len(cells)))
+        with np.errstate(all="ignore"):
+            at_levels = positions_from(target, settings[0], values, np.tile(near, (len(levels), 1)))
+
+        scanned = rng.permutation(self.size)[:MOST_SCANNED]
+        is_set = np.equal.outer(scanned, np.arange(self.size))[:, None]
+        scans = np.where(is_set, at_levels, near).reshape(-1, self.size)
+        picks = at_levels[rng.integers(len(levels), size=(FAR_STARTS, self.size)), np.arange(self.size)]
+        mixed = np.where(rng.random(picks.shape) < 0.5, picks, near)
+        heights = self.objective(scans, settings.repeat(len(scans), 0), False)[0].reshape(len(scanned), -1)
+        padded = np.pad(heights, [(0, 0), (1, 1)], constant_values=-np.inf)
+        is_peak = ((heights > padded[:, :-2]) & (heights >= padded[:, 2:])).ravel()
+        peaks = scans[is_peak][np.argsort(-heights.ravel()[is_peak])[:FAR_STARTS]]
+
+        points = np.vstack([peaks, mixed])
+        found = self._climb(points, settings.repeat(len(points), 0), False)
+        _, distinct = np.unique(np.round(found.values, 3), return_index=True)
+        return found.points[distinct[:DISTANT_PEAKS]]
+
+    def _or_from(self, distant: Floats, found: Minima, settings: Floats) -> Minima:
+        """Climb from a distant peak for each row of settings under which it is already higher."""
+        for peak in distant:
+            points = np.tile(peak, (len(settings), 1))
+            heights = self.objective(points, settings, False)[0]
+            if (rows := np.flatnonzero(-heights < found.values - TIE)).size:
+                for kept, new in zip(found, self._climb(points[rows], settings[rows], False), strict=True):
+                    kept[rows] = new
+        return found
 
     def _starts(self, pool: Floats, settings: Floats, count: int, rng: np.random.Generator) -> Floats:
         """For each row of settings, the best of the pool; repaired, if none of them is possible."""

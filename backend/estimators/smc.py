@@ -16,6 +16,7 @@ from blackjax.smc import extend_params, resampling
 
 from dsl.backend.estimators.bridge import Integral, fitted_normal, log_mean_exp
 from dsl.backend.estimators.objective import traced_density
+from dsl.backend.graph.store import Floats
 from dsl.backend.sampling.run import Run
 from dsl.grammar.errors import Error
 
@@ -25,9 +26,10 @@ KEPT_SHARE, MOST_STAGES = 0.7, 200
 IMPOSSIBLE = -1e30  # finite, so that the first temperature can be found
 
 
-def tempered_smc(run: Run, rng: np.random.Generator) -> Integral:
+def tempered_smc(run: Run, positions: Floats, rng: np.random.Generator) -> Integral:
+    """`positions` are draws that show how wide the posterior is."""
     density, size = run.target.density, run.positions.shape[2]
-    mean, factor = fitted_normal(run.flat_positions)
+    mean, factor = fitted_normal(positions.reshape(-1, size))
     normaliser = math.lgamma((DEGREES + size) / 2) - math.lgamma(DEGREES / 2)
     normaliser -= size * math.log(WIDENING * math.sqrt(DEGREES * math.pi))
 

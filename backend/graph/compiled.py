@@ -16,6 +16,7 @@ from dsl.backend.graph.store import Floats
 COST_OF_A_STEP = 5_000  # of Python's overhead, for one operation at one step of a recurrence
 COST_OF_COMPILING = 3e8
 COMPILED_BATCH_VALUES = 8 * BATCH_VALUES  # fused code keeps few of its intermediate values
+MOST_COMPILED_ROWS = 256  # more gain nothing, and the last batch is padded to the full number
 
 
 def is_worth_compiling(program: Program, count: int) -> bool:
@@ -36,7 +37,8 @@ def in_batches(
     """The outputs for consecutive rows of the inputs. `planned` counts the rows of later calls too."""
     compiles = bool(inputs) and is_worth_compiling(program, planned or count)
     size = max(1, (COMPILED_BATCH_VALUES if compiles else BATCH_VALUES) // max(1, program.values_per_run))
-    run = _compiled_runner(program, min(size, planned or count)) if compiles else None
+    size = min(size, MOST_COMPILED_ROWS, planned or count) if compiles else size
+    run = _compiled_runner(program, size) if compiles else None
     for start in range(0, count, size):
         rows = [values[start : start + size] for values in inputs]
         yield run(rows) if run else program.evaluate(min(size, count - start), rows)

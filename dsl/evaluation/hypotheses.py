@@ -35,7 +35,8 @@ from dsl.grammar.errors import Error
 
 FEW_OBSERVATIONS = 2000  # with more, a second fit is dear enough to accept a rougher answer from the draws
 WANTED_ERROR, TOLERATED_ERROR = 0.05, 0.25  # of a share that is read from the draws, with few and with many
-EDGE = 1e-5  # in posterior standard deviations: how near `sigma = 0` is taken to be to 0
+EDGE = 1e-6  # in posterior standard deviations: how near `sigma = 0` is taken to be to 0
+EDGE_ERROR = 100 * EDGE  # what that shift can do to the log density, even 100 deviations out
 PRIOR_DRAWS, TRIAL_DRAWS = 400_000, 2000
 FLAT_PLACES = (ops.MINIMUM, ops.MAXIMUM)  # like a jump, these can give one value a positive probability
 WRITE_IT_OUT = "Write the restricted model out, and pass both models to bayes_factor."
@@ -65,7 +66,8 @@ class Tester:
         else:
             prior = self._prior_share(text, in_prior)
             posterior = self._from_draws(hypothesis, in_prior) or self._by_refitting(text, hypothesis)
-        return posterior.over(Share(prior.log, other_error=prior.error))
+        is_shifted = any(equality.value for equality in hypothesis.equalities)
+        return posterior.over(Share(prior.log, other_error=math.hypot(prior.error, is_shifted * EDGE_ERROR)))
 
     def _gaps(self, relation: Relation) -> Ids:
         return (Cells(self.model.graph, relation.left) - Cells(self.model.graph, relation.right)).resolved

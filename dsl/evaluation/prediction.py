@@ -158,9 +158,8 @@ def _outcomes_to_draw(redesign: Redesign, kept: set[str], renewed: set[str]) -> 
 
 def _bound_to_new_data(redesign: Redesign, drawn: list[str], kept: set[str]) -> BoundModel:
     old, readings = redesign.old, redesign.readings
-    program = without_censoring(
-        open_program(old, {*drawn, *(kept & readings.outcomes.keys())}), readings, kept
-    )
+    opened = {name: elements for name, elements in readings.outcomes.items() if name in {*drawn, *kept}}
+    program = without_censoring(open_program(old, opened), readings, kept)
     program, data = redesign.fitted_to(program, drawn)
     values = dict(data.values)
     for name in values.keys() & drawn:

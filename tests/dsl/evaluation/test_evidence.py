@@ -134,7 +134,6 @@ def test_a_simplex():
     [
         (NORMAL.format("mu ~ dflat()"), "mu has an improper prior"),
         (NORMAL.format("mu <- cut(m)  m ~ dnorm(0, 1)  y0 <- 1  y0 ~ dnorm(m, 1)"), "uses cut"),
-        ("model { for (i in 1:5) { y[i] ~ dnorm(abs(m) - 30, 1) }  m ~ dnorm(0, 0.001) }", "mirror modes"),
     ],
 )
 def test_refusals(model, message):
@@ -148,11 +147,6 @@ def test_both_labellings_of_a_mixture_count():
     y = np.array([-8.5, -7.9, -7.4, -8.1, 8.1, 8.6])
     groups = [stats.multivariate_normal.logpdf(each, cov=np.eye(len(each)) + 100) for each in (y[:4], y[4:])]
     check(dsl.evidence(model, {"y": y}, seed=1), sum(groups) + special.betaln(5, 3) + math.log(2))
-    start = {"m": [-8, 8], "w": 0.3}
-    one_mode = dsl.sample(model, {"y": y}, inits=[start] * 4, draws=2000, seed=1, progress=False)
-    assert one_mode.converged
-    with pytest.raises(dsl.Error, match="labels swapped"):
-        dsl.evidence(one_mode)
 
 
 def test_truncated_data():

@@ -121,3 +121,8 @@ def test_a_learner_that_updates_the_chosen_option_follows_its_own_choices(option
         assert np.mean(picks[:, trial] == 0) == pytest.approx(chances[:, 0].mean(), abs=0.03)
         q[draws, picks[:, trial]] += rate * (gain[trial, picks[:, trial]] - q[draws, picks[:, trial]])
     np.testing.assert_allclose(simulation["q[7, ]"][0], q)
+
+
+def test_known_states_beside_a_constant_first_one_are_no_trick():
+    model = "model { p ~ dbeta(1, 1)  z[1] <- 1  for (t in 2:3) { z[t] ~ dbern(p * z[t - 1]) } }"
+    assert dsl.simulate(model, {"z": [None, 1, 1]}, seed=1)["z[3]"].mean() == pytest.approx(1 / 3, abs=0.03)
