@@ -73,7 +73,8 @@ def table_under(title, log):
     return [line.split("\t") for line in lines]
 
 
-def test_runjags(run):
+def test_runjags(run, monkeypatch):
+    monkeypatch.setattr("dsl.legacy.clients.penalties.BATCH_VALUES", 40_000)
     script = """load dic
         set factory "bugs::Conjugate" off, type(sampler)
         model in "normal.txt"

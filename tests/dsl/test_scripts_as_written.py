@@ -1,6 +1,7 @@
 """Scripts, R files and MATLAB files as people keep them: moved, with several models, with computed paths."""
 
 import pytest
+from scipy import stats
 
 import dsl
 from dsl.grammar.errors import Source
@@ -226,3 +227,20 @@ def test_nimble_blocks_are_found_with_their_data():
     assert (narrow.name, narrow.models[0].text.strip()) == ("narrow", "nimbleCode({ mu ~ dnorm(0, 100) })")
     later, _ = read_r_code(Source("s.R", NIMBLE + "built$setData(more)"))
     assert list(later.computed) == [""]
+
+
+@pytest.mark.parametrize("to", ["dsl", "jags"])
+def test_a_nimble_script_is_converted(write, to):
+    write({"s.R": NIMBLE})
+    report = dsl.convert("s.R", "new", to=to)
+    assert list(report.parts) == ["wide", "narrow"]
+    converted = dsl.compile("new/wide/model.bug", {"N": 2, "y": [1, 3]}, dialect="jags")
+    exact = stats.norm.logpdf([1, 3], 0.5, 2).sum() + stats.norm.logpdf(0.5, 0, 2)
+    assert converted.log_density({"mu": 0.5}) == pytest.approx(exact)
+
+
+def test_a_nimble_model_keeps_its_meaning_without_its_data(write):
+    write({"s.R": NIMBLE.replace("c(1, 3)", "scan()")})
+    assert "the data are missing" in str(dsl.convert("s.R", "new"))
+    converted = dsl.compile("new/wide/model.bug", {"N": 1, "y": [1]})
+    assert converted.log_density({"mu": 0}) == pytest.approx(stats.norm.logpdf([1, 0], 0, 2).sum())

@@ -7,6 +7,7 @@ ways, with each pair weighted by 1 / (p(y | a) p(y | b)), so as to leave the nod
 under b, has the divergence for its mean.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +19,8 @@ from dsl.backend.graph.program import Program
 from dsl.backend.graph.store import Floats, Graph, Ids
 from dsl.fit import Fit
 from dsl.grammar.errors import Error
+
+BATCH_VALUES = 2_000_000  # in one array of draws by observations, so that large data fit in memory
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ def penalties(fit: Fit) -> Penalties:
     # Draws are paired with those of the next chain, which are independent of them.
     partner = np.roll(np.arange(fit.shape[0] * fit.shape[1]), fit.shape[1])
     deviance, pd, popt, trace = [], [], [], np.zeros(len(partner))
-    for factor in factors:
+    for factor in _in_batches(factors, len(partner)):
         log_likelihood, divergence = _divergences(fit, graph, factor, partner, rng)
         log_weights = -log_likelihood - log_likelihood[partner]
         weights = np.exp(log_weights - log_weights.max(axis=0))
@@ -48,6 +51,13 @@ def penalties(fit: Fit) -> Penalties:
     names = [bound.element(factor, row) for factor in factors for row in range(len(factor))]
     means = {"deviance": np.concatenate(deviance), "pD": np.concatenate(pd), "popt": np.concatenate(popt)}
     return Penalties(names, means, trace.reshape(fit.shape))
+
+
+def _in_batches(factors: list[Factor], draws: int) -> Iterator[Factor]:
+    for factor in factors:
+        rows = max(1, BATCH_VALUES // (draws * factor.x[0].size))
+        for first in range(0, len(factor), rows):
+            yield factor.take(np.arange(first, min(first + rows, len(factor))))
 
 
 def _divergences(
