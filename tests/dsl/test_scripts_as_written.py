@@ -169,6 +169,11 @@ def test_a_file_that_r_puts_together_is_not_taken_from_an_earlier_run(write, cod
         gather("s.R")
 
 
+def test_a_run_that_is_timed(write):
+    write({"s.R": f'm <- "{MODEL}"\ny <- c(1, 1)\nsystem.time(fit <- run.jags(m, "mu", list(y = y)))'})
+    assert values(gather("s.R").data) == {"y": [1, 1]}
+
+
 def test_the_arguments_of_r2openbugs(write):
     write({"s.R": 'bugs(list(y = c(1, 1)), NULL, "mu", 3000, "m.txt", 2, 500)', "m.txt": MODEL})
     assert gather("s.R").settings == Settings(2, 500, 2500, None, ["mu"])

@@ -2,8 +2,8 @@
 
 We do not follow what R would compute. A variable is *plainly final* at some place if the last thing above
 that place that may change it is its own assignment, `y <- c(1, 3)`. A mention may be a change if it stands
-near any sign that assigns, as in `y %<>% log`, `y[2] <- NA` and `is.na(y) <- 1`, or if it is handed to a
-function that we do not know. So `list(y = y)` and `half <- y / 2` leave it final.
+on the changing side of a sign that assigns, as in `y %<>% log`, `y[2] <- NA` and `is.na(y) <- 1`, or
+if it is handed to a function that we do not know. So `list(y = y)` and `half <- y / 2` leave it final.
 """
 
 import re
@@ -21,7 +21,8 @@ R_TOKEN = re.compile(
     r"|(?P<sign><<-|->>|<-|->|[<>=!:]=|\|>|%[^%\n]*+%|.)",
     re.DOTALL,
 )
-ASSIGNING = re.compile(r"<<?-|->>?|:?=|\|>|%.*%")  # with every pipe, since some of them assign
+CHANGES_ITS_LEFT = re.compile(r"<<?-|:?=|\|>|%.*%")  # with every pipe, since some of them assign
+CHANGES_ITS_RIGHT = re.compile(r"->>?|%.*->.*%")
 CHANGE_ANYTHING = {"source", "sys.source", "load", "assign", "attach", "list2env", "data", "eval", "with"}
 # Code after one of these may run later, or more than once.
 DEFERRING = {"function", "\\", "for", "while", "repeat"}
@@ -95,13 +96,15 @@ class Variables:
             else:
                 self._read(statement)
 
-    def _read(self, code: Code, may_change: bool = False) -> None:
+    def _read(self, code: Code, is_target: bool = False) -> None:
         if self._is_model(code):
             return
-        may_change |= any(ASSIGNING.fullmatch(token.text) for token in code)
+        lefts = [place for place, token in enumerate(code) if CHANGES_ITS_LEFT.fullmatch(token.text)]
+        rights = [place for place, token in enumerate(code) if CHANGES_ITS_RIGHT.fullmatch(token.text)]
         if any(token.text in ("<<-", "->>") for token in code):
             self._shared |= {_name(token) for token in walk(code)}
         for place, token in enumerate(code):
+            may_change = is_target or bool(lefts and place < lefts[-1]) or bool(rights and place > rights[0])
             if token.text in DEFERRING:
                 self._deferred.append(range(token.span.start, code[-1].span.end))
             if token.text == "{":
