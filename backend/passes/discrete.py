@@ -18,17 +18,37 @@ def choose_what_to_sum(state: State) -> State:
     in_sums = state.solved
     if state.solved.size:
         in_sums = np.flatnonzero(Cone(graph, [state.solved], [roles.unknowns(graph)]).reached)
-    return _summing_all_but(state, joined([in_sums, state.unsummable, _choosing_priors(graph, roles)]))
+    barred = {
+        "it is a term of an observed sum that is solved for another term": in_sums,
+        "each of its values would need its own integral over the normal effects": state.unsummable,
+        "it only chooses the prior of a continuous unknown, which it moves along with it": _choosing_priors(
+            graph, roles
+        ),
+    }
+    return _summing_all_but(state, barred)
 
 
 def with_summation(state: State) -> State:
     """The state with a summation, which is an empty one if summing out was switched off."""
-    return state if state.summation else _summing_all_but(state, state.roles.unknowns(state.graph))
+    if state.summation:
+        return state
+    return _summing_all_but(state, {"summing out is switched off": state.roles.unknowns(state.graph)})
 
 
-def _summing_all_but(state: State, barred: Ids) -> State:
-    pieces = pieces_of(state.roles, state.options.specialise)
-    summation = Summation(state.graph, state.roles, found(state.order), pieces, barred, state.options.window)
+def _summing_all_but(state: State, barred: dict[str, Ids]) -> State:
+    options = state.options
+    pieces = pieces_of(state.roles, options.specialise)
+    summation = Summation(
+        state.graph,
+        state.roles,
+        found(state.order),
+        pieces,
+        joined([]),
+        options.window,
+        options.least_tops,
+        options.specialise,
+        barred,
+    )
     return replace(state, summation=summation)
 
 

@@ -1,5 +1,6 @@
 """What one pass hands to the next."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -10,11 +11,11 @@ from dsl.backend.passes.coordinates import Coordinates
 from dsl.backend.passes.integrated import Integrated
 from dsl.backend.passes.order import Order
 from dsl.backend.passes.structure import Mirrors
-from dsl.backend.passes.summing.elimination import Conditional
+from dsl.backend.passes.summing.elimination import Recoverable
+from dsl.backend.passes.summing.first_windows import FIRST_WINDOW
 from dsl.backend.passes.summing.summation import Summation
 from dsl.backend.passes.terms import Terms
 
-FIRST_WINDOW = 48  # states of a count with no upper limit: enough for most, and widened where it is not
 Found = TypeVar("Found")
 
 
@@ -27,7 +28,8 @@ class Options:
     """All that a caller can choose about a compilation."""
 
     specialise: bool = False  # observed values may shape the program, which is faster but fits only them
-    window: int = FIRST_WINDOW
+    window: int = FIRST_WINDOW  # scales the windows of counts with no upper limit; 0 sums none of them
+    least_tops: Mapping[int, float] = field(default_factory=dict)  # by cell: how far its window must reach
     given: Ids = field(default_factory=no_cells)  # cells whose values come as settings, at run time
     # The names of the passes that are switched off. Estimators need conjugate unknowns as coordinates.
     without: frozenset[str] = frozenset({"conjugacy"})
@@ -62,7 +64,7 @@ class State:
     coordinates: Coordinates | None = None
     walled: Ids = field(default_factory=no_cells)  # the sides of inequalities that rejection keeps
     ordered: Ids = field(default_factory=no_cells)  # the sides of those that a bijection keeps
-    conditionals: tuple[Conditional, ...] = ()  # of the summed-out unknowns
+    conditionals: tuple[Recoverable, ...] = ()  # of the summed-out unknowns
     terms: Terms | None = None
 
     @classmethod

@@ -1,148 +1,167 @@
-"""Variable elimination in parallel rounds, and the backward pass that recovers the variables' draws.
+"""The order in which the variables are summed out, and in which they are drawn again.
 
-Each round sums out a set of variables that share no table. That takes one round for a mixture, and
-about log2(T) for hidden chains of length T.
+First go the variables that hang off the side of a chain, such as a visit's availability given the year's
+state, since they would only widen its steps. Then the chains go by the forward algorithm, and all that is
+left in parallel rounds.
+
+Drawing goes backwards. The variable that was summed last has a table of its own, from which it is drawn. Each
+earlier one is then drawn given its neighbours, which were summed after it. So the draws are exact, and
+independent given the coordinates.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
-from dsl.backend.graph import symbolic as sym
-from dsl.backend.graph.cells import SPARSE_SHARE, Cells
-from dsl.backend.graph.layout import ragged_ranges
-from dsl.backend.graph.program import BATCH_VALUES, Program
-from dsl.backend.graph.store import Graph, Ids
-from dsl.backend.passes.summing.tables import States, Tables, scopes_from_pairs, strides_of
+from dsl.backend.graph.program import Program
+from dsl.backend.graph.store import Floats, Graph, Ids, Mask, joined
+from dsl.backend.passes.summing.hidden_chains import Batch, Paths, plan_chains, sum_chains
+from dsl.backend.passes.summing.rounds import Conditional, Round, eliminate, plan_round
+from dsl.backend.passes.summing.summaries import Ranges
+from dsl.backend.passes.summing.tables import Outline, Tables
 
-MOST_ROUNDS = 48
-SHORT_SUM = 4  # so few terms are added one by one, which lets impossible states drop out
+MOST_SIDE_ROUNDS, MOST_ROUNDS = 3, 48
+LEAST_SIDE_GROUP = 2  # a statement's only variable in a component may be the chain's own beginning
+CHUNK_VALUES = 1_000_000  # drawing so many at a time keeps NumPy's calls few, and its arrays in the cache
+STEPS_PER_CHUNK, MOST_CHUNKS = 50, 16  # a long chain costs calls at each step, so it takes several at once
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Where each variable stands in the model."""
+
+    component: Ids
+    depth: Ids  # the longest line of its ancestors among the variables
+    statement: Ids
+    is_stochastic: Mask
 
 
 @dataclass
-class Round:
-    variables: Ids
-    neighbours: Ids  # the scope of the table that each variable leaves behind
-    members: Ids  # the tables that it uses up, numbered on from the first ones through each round's
-    owners: Ids  # each member's place among the variables, in ascending order
+class Schedule:
+    outline: Outline
+    live: Ids  # the tables that still have a variable
+    stages: list[Round | Batch] = field(default_factory=list)
 
+    @classmethod
+    def plan(cls, outline: Outline, lineage: Lineage, largest: float) -> "Schedule":
+        """Variables whose joint table would have more than `largest` entries are left in live tables."""
+        schedule = cls(outline, np.flatnonzero(outline.scopes[:, 0] < outline.padding))
+        group = np.unique(
+            lineage.component * (lineage.statement.max() + 1) + lineage.statement, return_inverse=True
+        )[1]
+        group_sizes = np.bincount(group)
 
-def plan_rounds(scopes: Ids, sizes: Ids, largest: float) -> Iterator[Round]:
-    """Take each variable whose joint table is smaller than all its neighbours', up to the largest size."""
-    count = len(sizes) - 1
-    table, column = np.nonzero(scopes < count)
-    variable, made = scopes[table, column], len(scopes)
-    for _ in range(MOST_ROUNDS):
-        if not len(table):
-            return
-        first, last = (np.searchsorted(table, table, side) for side in ("left", "right"))
-        entry, step = ragged_ranges(last - first)
-        own, other = np.divmod(np.unique(variable[entry] * count + variable[first[entry] + step]), count)
-        cost = np.bincount(own, np.log2(sizes[other]), count).round(6)
-        left = np.unique(own)
-        rank = np.zeros(count, np.intp)
-        rank[left[np.lexsort((_alternating(len(left)), cost[left]))]] = np.arange(len(left))
-        beaten = np.bincount(own, rank[other] < rank[own], count) > 0
-        chosen = left[~beaten[left] & (cost[left] <= np.log2(largest) + 1e-6)]
-        if not len(chosen):
-            return
-        place = np.full(count, -1)
-        place[chosen] = np.arange(len(chosen))
-        kept, used = (place[own] >= 0) & (own != other), np.flatnonzero(place[variable] >= 0)
-        used = used[np.argsort(place[variable[used]], kind="stable")]
-        neighbours = scopes_from_pairs(place[own[kept]], other[kept], len(chosen), count)
-        yield Round(chosen, neighbours, table[used], place[variable[used]])
-        stays = ~np.isin(table, table[used])
-        table, variable = (
-            np.append(table[stays], made + place[own[kept]]),
-            np.append(variable[stays], other[kept]),
+        def on_the_side(is_end: Mask) -> Mask:
+            """A chain has two ends, so a statement that is mostly ends is no part of its spine."""
+            mostly_ends = (2 * np.bincount(group, is_end) > group_sizes) & (group_sizes >= LEAST_SIDE_GROUP)
+            return is_end & mostly_ends[group]
+
+        for _ in range(MOST_SIDE_ROUNDS if group_sizes.max() >= LEAST_SIDE_GROUP else 0):
+            if not schedule._add(plan_round(schedule.outline, schedule.live, largest, on_the_side)):
+                break
+        unknown_states = np.bincount(lineage.component, outline.sizes[:-1] * lineage.is_stochastic)
+        for batch in plan_chains(
+            schedule.outline, schedule.live, lineage.component, lineage.depth, unknown_states
+        ):
+            schedule.stages.append(batch)
+            schedule.live = np.setdiff1d(schedule.live, batch.tables)
+        for _ in range(MOST_ROUNDS):
+            if not schedule.live.size or not schedule._add(
+                plan_round(schedule.outline, schedule.live, largest)
+            ):
+                break
+        return schedule
+
+    def _add(self, stage: Round | None) -> bool:
+        if stage:
+            made = len(self.outline.scopes) + np.flatnonzero(stage.neighbours[:, 0] < self.outline.padding)
+            self.live = np.append(np.setdiff1d(self.live, stage.members), made)
+            self.outline = self.outline.extended(stage.neighbours, stage.keys)
+            self.stages.append(stage)
+        return stage is not None
+
+    @property
+    def stuck(self) -> Mask:
+        """The variables that could not be summed out."""
+        return (
+            np.bincount(self.outline.scopes[self.live].ravel(), minlength=self.outline.padding + 1)[:-1] > 0
         )
-        made += len(chosen)
+
+    def entries_of_rounds(self) -> list[tuple[float, Round]]:
+        return [
+            (stage.entries(self.outline.sizes), stage) for stage in self.stages if isinstance(stage, Round)
+        ]
+
+    def build(self, graph: Graph, tables: Tables, numbers: Ids) -> tuple[Ids, list[Conditional | Paths]]:
+        """The terms of the log density, from the first tables of the outline, and what drawing needs."""
+        terms, conditionals = [], list[Conditional | Paths]()
+        for stage in self.stages:
+            if isinstance(stage, Batch):
+                totals, paths = sum_chains(graph, tables, numbers, stage)
+                conditionals.append(paths)
+            else:
+                messages, own = eliminate(graph, tables, numbers, stage)
+                totals = tables.entries[tables.offsets[messages[stage.neighbours[:, 0] == tables.padding]]]
+                numbers = np.append(numbers, messages)
+                conditionals += own
+            terms.append(totals)
+        return joined(terms), conditionals
 
 
-def _alternating(count: int) -> Ids:
-    """The positions with their bits reversed, so that every other link of a chain goes first."""
-    positions, bits = np.arange(count), count.bit_length()
-    return sum(((positions >> bit) & 1) << (bits - 1 - bit) for bit in range(bits)) + 0 * positions
+@dataclass(frozen=True)
+class Readout:
+    """How the summed-out unknowns follow from the variables. Most are variables; the rest were solved for."""
+
+    view: Graph
+    variables: Ranges
+    unknowns: Ranges
+
+    @cached_property
+    def _columns(self) -> Ids:
+        number = np.full(self.view.size, -1)
+        number[self.variables.cells] = np.arange(len(self.variables))
+        return number[self.unknowns.cells]
+
+    @cached_property
+    def _solving(self) -> Program:
+        return Program(self.view, [self.unknowns.cells[self._columns < 0]], [self.variables.cells])
+
+    def read(self, states: np.ndarray) -> np.ndarray:
+        """How far each unknown lies above its least value, from the states as (draws, variables)."""
+        found, solved = states.take(self._columns, axis=1).astype(np.int16, copy=False), self._columns < 0
+        found += (self.variables.low[self._columns] - self.unknowns.low).astype(np.int16)
+        if solved.any():
+            (values,) = self._solving.evaluate(len(states), [states + self.variables.low])
+            found[:, solved] = values - self.unknowns.low[solved]
+        return found
 
 
-@dataclass
-class Conditional:
-    """The log weights of some variables' states, for each joint state of their neighbours."""
-
-    variables: Ids
-    neighbours: Ids
-    offsets: Ids
-    weights: Ids  # (neighbours' states, own states)
-
-
-def eliminate(graph: Graph, tables: Tables, numbers: Ids) -> tuple[Ids, list[Conditional]]:
-    """Sum the numbered tables over all their variables. Returns log terms, and what recovery needs."""
-    terms, conditionals, sizes = [np.empty(0, np.intp)], [], tables.sizes
-    for each in plan_rounds(tables.scopes[numbers], sizes, np.inf):
-        degree = np.bincount(each.owners)
-        kind = sizes[each.variables] * 64 + np.ceil(np.log2(np.maximum(degree, SHORT_SUM))).astype(np.intp)
-        messages = np.empty(len(kind), np.intp)
-        for group in (kind == one for one in np.unique(kind)):
-            variables, states = each.variables[group], States.of(each.neighbours[group], sizes)
-            members = np.zeros((len(variables), degree[group].max()), np.intp)
-            members[ragged_ranges(degree[group])] = numbers[each.members[group[each.owners]]]
-            moves = tables.steps(members, variables[:, None])[states.row, :, 0]
-            own_states = np.arange(int(sizes[variables[0]]))[:, None, None]
-            weights = sum_logs(
-                Cells(graph, tables.entries[tables.positions(members, states) + own_states * moves])
-            )
-            total = _sum_states(weights.swapaxes(0, 1)).ids
-            messages[group] = tables.add(states.scopes, states.offsets, states.tabulated(total))
-            terms.append(total[states.scopes[states.row, 0] == tables.padding])
-            conditionals.append(
-                Conditional(variables, states.scopes, states.offsets, states.tabulated(weights.ids.T))
-            )
-        numbers = np.append(numbers, messages)
-    return np.concatenate(terms), conditionals
-
-
-def sum_logs(parts: Cells) -> Cells:
-    if parts.shape[-1] <= SHORT_SUM:
-        return sym.total([parts[..., i] for i in range(parts.shape[-1])])
-    possible = ~parts.is_literal(-np.inf).any(axis=-1)
-    if possible.mean() > 1 - SPARSE_SHARE:
-        return parts.sum()
-    ids = np.full(possible.shape, parts.lift(-np.inf).ids)
-    ids[possible] = parts[possible].sum().ids
-    return Cells(parts.graph, ids)
-
-
-def _sum_states(weights: Cells) -> Cells:
-    possible = ~weights.is_literal(-np.inf)
-    rows = np.arange(len(weights))
-    ids = weights.ids[rows, possible.argmax(axis=1)]
-    if (several := possible.sum(axis=1) > 1).mean() > 1 - SPARSE_SHARE:
-        return sym.logsumexp(weights)
-    ids[several] = sym.logsumexp(weights[several]).ids
-    return Cells(weights.graph, ids)
+Recoverable = Readout | Conditional | Paths
 
 
 class Recovery:
-    """Draws the summed-out variables given the coordinates: the last to be summed comes first."""
+    """Draws the summed-out unknowns from what `Summation.terms` has left: the readout, and then the stages."""
 
-    def __init__(self, graph: Graph, conditionals: list[Conditional], sizes: Ids, inputs: list[Ids]) -> None:
-        self.conditionals, self.sizes = conditionals, sizes
-        self.program = Program(graph, [each.weights for each in conditionals], inputs)
+    def __init__(
+        self, graph: Graph, conditionals: Sequence[Recoverable], sizes: Ids, inputs: list[Ids]
+    ) -> None:
+        (self.readout,) = (stage for stage in conditionals if isinstance(stage, Readout))
+        self.stages, self.sizes = [stage for stage in conditionals if not isinstance(stage, Readout)], sizes
+        self.program = Program(graph, [cells for stage in self.stages for cells in stage.cells], inputs)
 
-    def draw(self, inputs: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
-        """Each variable's state, from 0, as (draws, variables)."""
-        count, size = len(inputs[0]), max(1, BATCH_VALUES // self.program.values_per_run)
-        states = np.zeros((count, len(self.sizes)), np.int32)
-        for start in range(0, count, size):
-            batch = states[start : start + size]
-            weights = self.program.evaluate(len(batch), [each[start : start + size] for each in inputs])
-            for each, own in zip(reversed(self.conditionals), reversed(weights), strict=True):
-                rows = each.offsets + (
-                    batch[:, each.neighbours] * strides_of(self.sizes[each.neighbours])
-                ).sum(axis=-1)
-                logs = np.nan_to_num(own[np.arange(len(batch))[:, None], rows], nan=-np.inf, neginf=-np.inf)
-                mass = np.cumsum(np.exp(logs - logs.max(axis=-1, keepdims=True)), axis=-1)
-                batch[:, each.variables] = (mass < rng.random((*rows.shape, 1)) * mass[..., -1:]).sum(axis=-1)
-        return states[:, :-1]
+    def draw(self, inputs: list[Floats], rng: np.random.Generator) -> np.ndarray:
+        """How far each unknown lies above its least value, as (draws, unknowns)."""
+        chunks = min(1 + max(stage.length for stage in self.stages) // STEPS_PER_CHUNK, MOST_CHUNKS)
+        size = max(1, CHUNK_VALUES * chunks // sum(stage.values_per_draw for stage in self.stages))
+        found = np.empty((len(inputs[0]), len(self.readout.unknowns)), np.int16)
+        for rows in (slice(start, start + size) for start in range(0, len(found), size)):
+            # The last column stays 0, and stands for the padding of scopes.
+            states = np.zeros((len(found[rows]), len(self.sizes)), np.int16)
+            values = self.program.evaluate(len(states), [array[rows] for array in inputs])
+            with np.errstate(all="ignore"):
+                for stage in reversed(self.stages):
+                    stage.draw([values.pop() for _ in stage.cells][::-1], states, rng)
+            found[rows] = self.readout.read(states[:, :-1])
+        return found
