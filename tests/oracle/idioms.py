@@ -170,8 +170,8 @@ IDIOMS = {
         {"t": [1.5, *[NA] * 7, 9.5], "y": np.arange(1, 11)},
         {SMOOTH: "m, s, t"},
     ),
-    "survivors and recruits": Idiom(
-        """p ~ dbeta(2, 2)  N[1] ~ dpois(4)  for (t in 1:3) { y[t] ~ dbin(p, N[t]) }
+    "survivors and recruits that are not counted": Idiom(
+        """p ~ dbeta(2, 2)  N[1] ~ dpois(4)  for (t in 1:3) { y[t] ~ dnorm(p * N[t], 1) }
         for (t in 2:3) { S[t] ~ dbin(0.7, N[t - 1])  G[t] ~ dpois(1)  N[t] <- S[t] + G[t] }""",
         {"y": [2, 1, 3]},
         {SLICED: "N, S, G"},
@@ -249,9 +249,9 @@ IDIOMS = {
     "an unbounded count": Idiom(
         "r ~ dgamma(8, 2)  n ~ dpois(r)  for (j in 1:2) { y[j] ~ dbin(0.4, n) }", {"y": [3, 1]}, {SUMMED: "n"}
     ),
-    "a chain of unbounded counts": Idiom(
+    "a chain of unbounded counts that are not counted": Idiom(
         """r ~ dgamma(2, 2)  n[1] ~ dpois(4)  for (t in 2:3) { n[t] ~ dpois(r * n[t - 1]) }
-        for (t in 1:3) { y[t] ~ dbin(0.4, n[t]) }""",
+        for (t in 1:3) { y[t] ~ dnorm(0.4 * n[t], 1) }""",
         {"y": [3, 1, 2]},
         {SLICED: "n"},
     ),
