@@ -45,7 +45,7 @@ class Statements:
                 f"{self.model.element_at(name, elements[clash][0])} is computed here, "
                 f"but is also {given.value[clash][0]:g} in the data",
                 statement.target.span,
-                "Remove it from the data, or make that element NA.",
+                _instead_of_data(statement),
             )
 
     def stochastic(self, statement: ir.Stochastic, rows: Rows, elements: Ids) -> None:
@@ -155,6 +155,14 @@ class Statements:
         if (circular := self.graph.connect(cells.ravel(), values.ravel())).any():
             name = self.model.element_at(statement.target.name, elements.ravel()[circular][0])
             raise Error(f"{name} is defined in terms of itself", statement.span)
+
+
+def _instead_of_data(statement: ir.Deterministic) -> str:
+    """For `log(y) ~ d`, leaving y out would quietly turn the observation into an unknown."""
+    linear = f"{statement.link}_{statement.target.name}"
+    if isinstance(statement.value, ir.Variable) and statement.value.name == linear:
+        return f"Give its {statement.link} as the data, under the name {linear}."
+    return "Remove it from the data, or make that element NA."
 
 
 def _refuse_half_deadline(bounds: ir.Bounds, lower: Cells | None, upper: Cells | None) -> None:

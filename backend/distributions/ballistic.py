@@ -28,6 +28,7 @@ from dsl.backend.numerics.quadrature import gauss_legendre
 
 RANKS = (0, 0, 0, 1, 1)
 MASS_NODES = 128  # enough while no rate's mean is over about 20 times its standard deviation
+VALUES_PER_RACE = 80  # of two accumulators, for the sampler's reckoning of its work
 LEAST_RATE = 1e-12  # in standard deviations; at b = A, an empty window below would have no gradient
 
 
@@ -92,7 +93,7 @@ def _conditions(x: Cells, start_range: Cells, b: Cells, t0: Cells, v: Cells, s: 
     ]
 
 
-DENSITY = Op("dlba", _log_density, (0, *RANKS))
+DENSITY = Op("dlba", _log_density, (0, *RANKS), inner_values=VALUES_PER_RACE)
 
 BALLISTIC = signed_family(
     "dlba",
@@ -105,7 +106,7 @@ BALLISTIC = signed_family(
     },
     lambda *given: apply(DENSITY, *given),
     _draw,
-    between=interval_op("dlba", _side_mass, RANKS),
+    between=interval_op("dlba", _side_mass, VALUES_PER_RACE * MASS_NODES, RANKS),
     conditions=_conditions,
 )
 

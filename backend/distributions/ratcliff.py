@@ -22,6 +22,7 @@ from dsl.backend.numerics.variable_diffusion import Process, Window
 
 START_NODES, TIME_NODES = 9, 12  # for a relative error of about 1e-6, and 1e-4 at the widest ranges
 MASS_TIME_NODES = 48  # a mass spans the whole of the density, but is seldom computed for each trial
+VALUES_PER_NODE = 12  # as many as one trial of `dwiener` counts
 LEAST_RANGE = 1e-12  # of the non-decision time, so that its mean is still an integral over a range
 
 
@@ -41,7 +42,10 @@ def _density_op(starts: int, times: int) -> Op:
         return window(xp, latest, width, *process).log_integral(times) - xp.log(width)
 
     return Op(
-        f"dratcliff.{starts}x{times}", log_mean, partials=lambda *given: tuple(window(*given).slopes(times))
+        f"dratcliff.{starts}x{times}",
+        log_mean,
+        partials=lambda *given: tuple(window(*given).slopes(times)),
+        inner_values=VALUES_PER_NODE * starts * times,
     )
 
 
@@ -54,7 +58,7 @@ def _interval_op(starts: int) -> Op:
         early, late = ((end - tau + st / 2) / alpha**2 for end in (early, late))
         return variable_diffusion.log_mass(xp, early, late, st / alpha**2, process, starts, MASS_TIME_NODES)
 
-    return interval_op(f"dratcliff.{starts}", side_mass)
+    return interval_op(f"dratcliff.{starts}", side_mass, VALUES_PER_NODE * starts * 3 * MASS_TIME_NODES)
 
 
 def _density(x: Cells, alpha: Cells, tau: Cells, beta: Cells, *rest: Cells) -> Cells:

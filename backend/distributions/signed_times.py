@@ -26,8 +26,8 @@ NON_DECISION_TIME = Domain("a non-decision time that is not negative", 0)
 SideMass = Callable[..., Any]
 
 
-def interval_op(name: str, side_mass: SideMass, ranks: tuple[int, ...] = ()) -> Op:
-    """The op that gives log P(lower <= X <= upper) from (lower, upper, *parameters)."""
+def interval_op(name: str, side_mass: SideMass, inner_values: int, ranks: tuple[int, ...] = ()) -> Op:
+    """The op that gives log P(lower <= X <= upper) from (lower, upper, *parameters). The cost is one side's."""
 
     def log_between(xp: Any, lower: Any, upper: Any, *parameters: Any) -> Any:
         ranked = zip(parameters, ranks or (0,) * len(parameters), strict=True)
@@ -39,7 +39,7 @@ def interval_op(name: str, side_mass: SideMass, ranks: tuple[int, ...] = ()) -> 
         positive = on_first_axis([True, False], len(shape))
         return log_sum(xp, side_mass(xp, positive, early, late, *parameters), axis=0)
 
-    return Op(f"{name}.log_between", log_between, ranks and (0, 0, *ranks))
+    return Op(f"{name}.log_between", log_between, ranks and (0, 0, *ranks), inner_values=2 * inner_values)
 
 
 def interval_mass(between: Op, lower: Any, upper: Any, *parameters: Cells) -> Cells:

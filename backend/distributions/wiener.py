@@ -74,7 +74,7 @@ WIENER = signed_family(
     PARAMETERS,
     _density,
     draw,
-    between=interval_op("dwiener", _side_mass),
+    between=interval_op("dwiener", _side_mass, inner_values=100),
     conditions=lambda x, alpha, tau, beta, delta: [
         Condition(tau, absolute(x), "a response time above the non-decision time", strict=True)
     ],

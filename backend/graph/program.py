@@ -66,6 +66,9 @@ class Program:
         self.code = Code(steps, reads)
         self.arrays = planner.arrays
         self.values_per_run = sum(planner.sizes) + planner.wide_reads + sum(map(math.prod, self.shapes))
+        self.values_per_run += sum(
+            step.op.inner_values * math.prod(step.shape) for step in steps if isinstance(step, Step)
+        )
 
     def run(self, xp: Any, inputs: Sequence[Any], arrays: Sequence[Any] | None = None) -> list[Any]:
         results = self.code.run(Machine(xp, self.arrays if arrays is None else arrays, ()), inputs)

@@ -41,6 +41,7 @@ class Op:
     guarded: bool = False  # a slope that is not finite counts as zero: see `guards.py`
     range: tuple[float, float] = (-math.inf, math.inf)
     spread: Callable[..., tuple[float, float]] | None = None  # the range, from the arguments' ranges
+    inner_values: int = 0  # about how many values it computes on the way to each result, as in a quadrature
     random: bool = False  # called as `apply(rng, shape, *arrays)`, in NumPy only
     builtin: bool = True  # its name identifies its code, so programs that use it may be kept on disk
 

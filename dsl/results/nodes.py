@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from dsl.backend import functions
 from dsl.backend.analysis.joint import deviance
 from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.expressions import Evaluator
@@ -21,6 +22,7 @@ from dsl.backend.graph.store import UNDEFINED, Floats, Ids, Shape
 from dsl.backend.sampling.draws import Draws, Source
 from dsl.grammar import ir
 from dsl.grammar.errors import Error, suggestion
+from dsl.grammar.nimble import lowered_expression
 from dsl.grammar.parser import parse_expression
 from dsl.results.expressions import plates_of_value, with_labels_numbered
 from dsl.results.plates import Plate, Plates, own_plates, plates_of
@@ -142,6 +144,8 @@ class Nodes:
     def parse(self, key: str) -> ir.Expression:
         """The expression, with numbers in place of its labels."""
         expression = with_labels_numbered(parse_expression(key), self.plates)
+        is_nimble = self.bound.dialect == "nimble"
+        expression = lowered_expression(expression, self.bound.program, is_nimble, functions.REGISTERED)
         known = {*self.bound.variables, *self.bound.data.values, *self.bound.data.unusable}
         if self.bound.factors:
             known.add(DEVIANCE)

@@ -16,7 +16,7 @@ from dsl.grammar.nimble import distributions, ecology, functions
 from dsl.grammar.nimble.templates import Filler, in_order, number
 from dsl.grammar.printer import without_comments
 
-__all__ = ["in_order", "lowered", "own_syntax", "refuse_two_readings"]
+__all__ = ["in_order", "lowered", "lowered_expression", "own_syntax", "refuse_two_readings"]
 
 # The functions that neither BUGS nor JAGS has.
 NAMES = {
@@ -115,6 +115,13 @@ def lowered(program: ir.Program, is_nimble: bool, registered: Container[str] = (
     )
 
 
+def lowered_expression(
+    expression: ir.Expression, program: ir.Program, is_nimble: bool, registered: Container[str]
+) -> ir.Expression:
+    """An expression about a model's nodes, read as that model would read it."""
+    return _Lowering(program, is_nimble, registered).expression(expression)
+
+
 class _Lowering:
     def __init__(self, program: ir.Program, is_nimble: bool, registered: Container[str]) -> None:
         self.is_nimble, self.registered = is_nimble, registered
@@ -126,7 +133,7 @@ class _Lowering:
         return tuple(part for statement in block for part in self._statement(statement, counters))
 
     def _statement(self, statement: ir.Statement, counters: tuple[str, ...]) -> Block:
-        statement = ir.map_expressions(statement, self._expression)
+        statement = ir.map_expressions(statement, self.expression)
         match statement:
             case ir.Loop(counter, _, body):
                 return (replace(statement, body=self.block(body, (*counters, counter))),)
@@ -155,8 +162,8 @@ class _Lowering:
         plain = distributions.plain_call(call, Filler(call.span, self._never_negative), self.is_nimble)
         return (replace(statement, distribution=plain),)
 
-    def _expression(self, expression: ir.Expression) -> ir.Expression:
-        expression = ir.map_children(expression, self._expression)
+    def expression(self, expression: ir.Expression) -> ir.Expression:
+        expression = ir.map_children(expression, self.expression)
         match expression:
             case ir.Variable(name, None) if self.is_nimble and name in CONSTANTS:
                 return Filler(expression.span).fill(CONSTANTS[name], {})

@@ -412,3 +412,15 @@ def test_a_saved_fit_keeps_nimbles_meaning(tmp_path):
     assert model.dialect == "nimble"
     assert model.log_density({"x": 1}) == pytest.approx(stats.norm.logpdf(1, 0, 2))
     np.testing.assert_allclose(fit["p"], stats.norm.cdf(fit["x"] / 2))
+    np.testing.assert_allclose(dsl.load(tmp_path / "fit.nc")["pnorm(x, 0, 2)"], fit["p"])
+
+
+def test_data_on_a_linked_left_side_are_refused_with_the_name_to_use():
+    with pytest.raises(dsl.Error, match="Give its log as the data, under the name log_y"):
+        dsl.compile(code("log(y) ~ dnorm(0, 1)"), {"y": 2})
+
+
+def test_conversion_for_jags_spells_the_functions_as_jags_does(tmp_path):
+    (tmp_path / "model.R").write_text(code("x ~ dnorm(0, sd = 2)\np <- pnorm(x, 0, 2) + expit(x)"))
+    dsl.convert([tmp_path / "model.R"], tmp_path / "out", to="jags")
+    assert "p <- pnorm(x, 0, 0.25) + ilogit(x)" in (tmp_path / "out" / "model.bug").read_text()

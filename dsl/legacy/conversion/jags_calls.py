@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from dsl.backend.distributions import catalogue as distributions
 from dsl.backend.functions import catalogue as functions
+from dsl.backend.functions.nimble import SYNONYMS
 from dsl.grammar import ir
 from dsl.grammar.errors import Error, Span
 from dsl.legacy.conversion.editing import Maker
 
 FLAT_LIMIT = 1e12
+PREFIXES = {"pdf": "d", "cdf": "p", "quantile": "q"}
 
 # What JAGS 4.3 has, with its own modules and the Wiener one. Any other name is refused, unless the user has
 # registered it, and so may have a module for it too.
@@ -23,7 +25,7 @@ _OTHER = (
 _ALIASES = r"betabinom|n?binom|n?chisq|dirich|ggamma|weibull"
 DISTRIBUTIONS = re.compile(rf"d({_SCALAR}|{_OTHER}|{_ALIASES}|wieners?|interval|round|sum)|sum")
 FUNCTIONS = re.compile(
-    rf"\W+|neg|[dpq]({_SCALAR})|logdensity\.({_SCALAR}|{_OTHER})|d(log)?wiener|dinterval|dround|dsum"
+    rf"[^\w%]+|%\*%|neg|[dpq]({_SCALAR})|logdensity\.({_SCALAR}|{_OTHER})|d(log)?wiener|dinterval|dround|dsum"
     r"|(a|arc)?(sin|cos|tan)h?|i?(cloglog|logit)|abs|c|dim|equals|exp|ifelse|inprod|interp\.lin|inverse|length"
     r"|log(det|fact|gam)?|max|mean|mexp|min|order|phi|pow|probit|prod|rank|rep|round|sd|sort|sqrt|step|sum|t"
     r"|trunc"
@@ -61,6 +63,8 @@ def jags_expression(
     expression: ir.Expression, dialect: ir.Dialect | None, reasons: list[str]
 ) -> ir.Expression:
     expression = ir.map_children(expression, lambda child: jags_expression(child, dialect, reasons))
+    if isinstance(expression, ir.Indexed):
+        raise cannot_say("put subscripts on an expression", expression.span)
     if not isinstance(expression, ir.Call):
         return expression
     make = Maker(expression.span)
@@ -82,6 +86,8 @@ def jags_expression(
             slope = make.chain(make.chain(y2, "-", y1), "/", make.chain(x2, "-", x1))
             below = make.call("min", make.chain(x, "-", x1), 0)
             translated = make.chain(expression, "+", make.chain(below, "*", slope))
+        case name, arguments if spelling := _jags_spelling(name):
+            translated = make.call(spelling, *arguments)
         case "cut", _:
             raise cannot_say("cut the feedback to a node", expression.span)
         case name, _ if FUNCTIONS.fullmatch(name) or name in functions.REGISTERED:
@@ -90,6 +96,13 @@ def jags_expression(
             raise cannot_say(f"express the function {name}", expression.span)
     reasons.append(f"JAGS's form of {expression.function}")
     return translated
+
+
+def _jags_spelling(name: str) -> str | None:
+    """Of a function that JAGS has under another name, such as `expit` or `cdf.norm`."""
+    kind, _, stem = name.partition(".")
+    spelling = PREFIXES[kind] + stem if kind in PREFIXES else SYNONYMS.get(name, "")
+    return spelling if FUNCTIONS.fullmatch(spelling) and name not in functions.REGISTERED else None
 
 
 def _element(vector: ir.Expression, place: ir.Expression, make: Maker) -> ir.Variable:
