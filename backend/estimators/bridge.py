@@ -8,7 +8,7 @@ import numpy as np
 
 from dsl.backend.adaptation.diagnostics import mean_ess
 from dsl.backend.graph.cells import Cells
-from dsl.backend.graph.compiled import in_batches
+from dsl.backend.graph.compiled import cost_of, in_batches
 from dsl.backend.graph.program import Program
 from dsl.backend.graph.store import Floats
 from dsl.backend.lowering.target import Target
@@ -21,7 +21,7 @@ PROPOSALS_PER_DRAW = 4  # they are independent and cheap beside a draw of a chai
 EVALUATIONS_PER_DRAW = 2 * (1 + PROPOSALS_PER_DRAW)  # the warp needs each point's mirror image too
 # A costly density is first tried with few of the draws, which settles it if the error is small.
 QUICK_WORK, QUICK_DRAWS, SMALL_ERROR = 1e8, 1000, 0.005
-DEAR_WORK, FAIR_ERROR = 2e9, 0.05  # where all the draws would take many seconds, this error will do
+DEAR_WORK, FAIR_ERROR = 5e8, 0.05  # where all the draws would take seconds, this error will do
 
 
 class Integral(NamedTuple):
@@ -46,7 +46,7 @@ class LogDensity:
         total = Cells(graph, graph.constants(density.weights)).times(Cells(graph, density.cells)).sum()
         self.program = Program(graph, [total.ids], target.inputs)
         self.target, self.settings, self.planned = target, settings, EVALUATIONS_PER_DRAW * planned
-        self.cost = self.program.values_per_run
+        self.cost = cost_of(self.program)
 
     def __call__(self, positions: Floats) -> Floats:
         inputs = self.target.arguments(positions, self.settings)

@@ -5,15 +5,32 @@ from functools import partial
 import numpy as np
 
 from dsl.backend.analysis.roles import Roles
-from dsl.backend.binding.factors import Factor
+from dsl.backend.binding.factors import BoundModel, Factor
 from dsl.backend.estimators.likelihood import some_draws
+from dsl.backend.graph import ops
 from dsl.backend.graph.cone import Cone
+from dsl.backend.graph.simplify import has_mask, simplify, zero_cells
 from dsl.backend.graph.store import Floats, Ids, joined
 from dsl.backend.sampling.draws import Draws
 from dsl.grammar.errors import Error
 from dsl.grammar.limits import ELEMENTS
 
 MOST_ROUNDS = 5000  # of redrawing what breaks a constraint: enough where one draw in 500 meets it
+
+
+def end_series_at_resets(model: BoundModel) -> None:
+    """Follow the data's switches in a recurrence, such as `ifelse(first[i], 0.5, q[i])` in a long table.
+
+    One series of all the trials then falls into one for each person, and those are drawn side by side.
+    """
+    graph = model.graph
+    cone = Cone(graph, [cells for factor in model.factors for cells in factor.parents])
+    parts = [part for stage in cone.stages if stage.edges for part in stage.parts if has_mask(graph, part)]
+    if parts:
+        zero, masked = zero_cells(cone), graph.mask(*(part.ids for part in parts))
+        choices = graph.mask(*(part.ids for part in parts if part.node.op is ops.WHERE))
+        simplify(cone, zero, choices | (masked & zero))
+        model.follow_links()
 
 
 def add_forward_draws(draws: Draws, factors: list[Factor], seed: np.random.SeedSequence) -> None:

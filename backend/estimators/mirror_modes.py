@@ -157,7 +157,7 @@ class Copies:
         if moves:
             errors = self._errors(moves, 1)
             moves = [moves[place] for place in np.argsort(errors) if np.isfinite(errors[place])]
-        affordable = SEARCH_WORK / (self.target.density.program.values_per_run + size)
+        affordable = SEARCH_WORK / (self.density.cost + size)
         paths = [([move], move, np.inf) for move in moves]
         for _ in range(MOST_MOVES_COMBINED):
             paths = list(

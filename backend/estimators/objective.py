@@ -15,6 +15,7 @@ from dsl.backend.graph.program import Code, Program
 from dsl.backend.graph.store import Floats, Ids, joined
 from dsl.backend.lowering.density import DensityCode
 from dsl.backend.lowering.target import Target
+from dsl.backend.xla import own_settings
 from dsl.grammar.errors import Error
 
 CHUNK_VALUES, MOST_LANES = 200_000, 256
@@ -61,13 +62,13 @@ class Objective:
         self.constant, self.codes = target.density.constant, (target.density.code, jacobian.code)
         self.function = _compiled(*self.codes)
         self.lanes = int(np.clip(CHUNK_VALUES // (1 + target.density.program.values_per_run), 1, MOST_LANES))
-        with jax.enable_x64():
+        with own_settings():
             self.arrays = jax.device_put((target.density.arrays, jacobian.arrays))
 
     def __call__(self, points: Floats, settings: Floats, with_jacobian: bool) -> tuple[Floats, Floats]:
         """Without the Jacobian, it is the density of the model's own unknowns."""
         count, parts = len(points), []
-        with jax.enable_x64():
+        with own_settings():
             for rows in _chunks(count, self.lanes):
                 parts.append(self.function(points[rows], settings[rows], 1.0 - with_jacobian, self.arrays))
             values, gradients = (np.concatenate(each)[:count] for each in zip(*parts, strict=True))
@@ -76,7 +77,7 @@ class Objective:
     def table(self, points: Floats, settings: Floats) -> Floats:
         """As (settings, points), without the Jacobian. What depends on only one is computed once."""
         crossed = _crossed(*self.codes)
-        with jax.enable_x64():
+        with own_settings():
             parts = [
                 [
                     np.asarray(crossed(points[across], settings[down], 1.0, self.arrays))

@@ -54,7 +54,7 @@ def left_out_log_mass(model: BoundModel, roles: Roles) -> float:
 
 def sample_chains(model: BoundModel, roles: Roles, request: Request, seed: Seed) -> tuple[Draws, list[Run]]:
     stages = split_at_cuts(model, roles)
-    targets = [compile_target(model, stage, given=given) for stage, given in stages]
+    targets = [compile_target(model, stage, specialise=True, given=given) for stage, given in stages]
     return sample_posterior(targets, roles, request, seed)
 
 

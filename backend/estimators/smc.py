@@ -18,6 +18,7 @@ from dsl.backend.estimators.bridge import Integral, fitted_normal, log_mean_exp
 from dsl.backend.estimators.objective import traced_density
 from dsl.backend.graph.store import Floats
 from dsl.backend.sampling.run import Run
+from dsl.backend.xla import own_settings
 from dsl.grammar.errors import Error
 
 POPULATIONS, PARTICLES = 10, 1000
@@ -58,7 +59,7 @@ def tempered_smc(run: Run, positions: Floats, rng: np.random.Generator) -> Integ
         return jnp.asarray(z[np.resize(np.flatnonzero(possible), len(z))]), math.log(possible.mean())
 
     logs = np.empty(POPULATIONS)
-    with jax.enable_x64():
+    with own_settings():
         parameters = extend_params({"step": jnp.full(size, 2.4 / math.sqrt(size))})
         smc = blackjax.adaptive_tempered_smc(
             log_start, log_ratio, move, random_walk.init, parameters, resampling.systematic, KEPT_SHARE,

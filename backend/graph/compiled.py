@@ -7,28 +7,50 @@ from typing import Any
 
 import numpy as np
 
+from dsl.backend.graph import ops
 from dsl.backend.graph.instructions import Machine, Scan
 from dsl.backend.graph.namespace import JAX
 from dsl.backend.graph.program import BATCH_VALUES, Code, Program
-from dsl.backend.graph.store import Floats
+from dsl.backend.graph.store import Floats, Op
 
 # Rough costs, in units of one value computed by NumPy. Only their order of magnitude matters.
-COST_OF_A_STEP = 5_000  # of Python's overhead, for one operation at one step of a recurrence
+COST_OF_A_SPECIAL_FUNCTION = 10  # such as a log gamma, or a normal's tail
+COST_OF_A_FORMULA = 100  # an operation of a distribution's own, such as the diffusion model's series
 COST_OF_COMPILING = 3e8
 COMPILED_BATCH_VALUES = 8 * BATCH_VALUES  # fused code keeps few of its intermediate values
 MOST_COMPILED_ROWS = 256  # more gain nothing, and the last batch is padded to the full number
+PRIMITIVES = {op for op in vars(ops).values() if isinstance(op, Op)}
+
+
+def _operations(program: Program) -> list[tuple[Op, int]]:
+    """Each operation, and the number of values that it computes."""
+    found = []
+    for step in program.code.steps:
+        if isinstance(step, Scan):
+            found += [(member.op, step.length * math.prod(member.shape)) for member in step.members]
+        else:
+            found.append((step.op, math.prod(step.shape)))
+    return found
+
+
+def cost_of(program: Program) -> int:
+    """Of one run in NumPy. What is not plain arithmetic costs more than its one value."""
+
+    def extra(op: Op) -> int:
+        if op in (ops.PHI, ops.LOG_PHI, ops.LOG_GAMMA):
+            return COST_OF_A_SPECIAL_FUNCTION
+        return COST_OF_A_FORMULA * (
+            op not in PRIMITIVES and not op.jumps and op.partials is not ops.LOG.partials
+        )
+
+    return program.values_per_run + sum(extra(op) * size for op, size in _operations(program))
 
 
 def is_worth_compiling(program: Program, count: int) -> bool:
-    steps = program.code.steps
-    scans = [step for step in steps if isinstance(step, Scan)]
-    operations = [step.op for step in steps if not isinstance(step, Scan)]
-    operations += [member.op for scan in scans for member in scan.members]
-    if any(op.random for op in operations):  # draws are made by NumPy's generators
+    if any(op.random for op, _ in _operations(program)):  # draws are made by NumPy's generators
         return False
-    values = count * program.values_per_run
-    looped = sum(scan.length * len(scan.members) for scan in scans) * math.ceil(values / BATCH_VALUES)
-    return values + COST_OF_A_STEP * looped > COST_OF_COMPILING
+    batches = math.ceil(count * program.values_per_run / BATCH_VALUES)
+    return count * cost_of(program) + batches * program.overhead > COST_OF_COMPILING
 
 
 def in_batches(
@@ -62,14 +84,16 @@ def evaluate(
 def _compiled_runner(program: Program, size: int) -> Callable[[list[Floats]], list[Floats]]:
     import jax
 
+    from dsl.backend.xla import own_settings
+
     function = _jitted(program.code)
-    with jax.enable_x64():
+    with own_settings():
         arrays = jax.device_put(program.arrays)
 
     def run(inputs: list[Floats]) -> list[Floats]:
         count = len(inputs[0])
         padded = np.minimum(np.arange(size), count - 1)  # so that one compiled shape serves every batch
-        with jax.enable_x64():
+        with own_settings():
             found = function(arrays, [values[padded] for values in inputs])
         pairs = zip(found, program.shapes, strict=True)
         outputs = [np.asarray(values)[:count].reshape(count, *shape) for values, shape in pairs]

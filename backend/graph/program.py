@@ -26,6 +26,7 @@ from dsl.grammar.limits import ELEMENTS
 CONSTANT = -1  # the slot of a cell whose value is known
 LONG_AXIS, MOST_SLABS = 16, 8
 BATCH_VALUES = 4_000_000  # draws are evaluated in batches of about this many intermediate values
+VALUES_PER_STEP = 10_000  # NumPy computes so many while Python does one operation of a recurrence
 CACHED_VALUES = 1_000_000  # or this many, for which NumPy reuses its memory and is several times faster
 
 
@@ -70,6 +71,12 @@ class Program:
             step.op.inner_values * math.prod(step.shape) for step in steps if isinstance(step, Step)
         )
 
+    @property
+    def overhead(self) -> int:
+        """What Python's walk through the recurrences costs each batch in NumPy, as so many values."""
+        scans = [step for step in self.code.steps if isinstance(step, Scan)]
+        return VALUES_PER_STEP * sum(scan.length * len(scan.members) for scan in scans)
+
     def run(self, xp: Any, inputs: Sequence[Any], arrays: Sequence[Any] | None = None) -> list[Any]:
         results = self.code.run(Machine(xp, self.arrays if arrays is None else arrays, ()), inputs)
         return [result.reshape(shape) for result, shape in zip(results, self.shapes, strict=True)]
@@ -80,8 +87,10 @@ class Program:
         """Run in NumPy on `count` sets of inputs, which are stacked along their first axis."""
         results = [np.empty((count, *shape)) for shape in self.shapes]
         # Each batch walks a recurrence step by step in Python, so there the batches had better be few.
-        has_recurrence = any(isinstance(step, Scan) for step in self.code.steps)
-        size = max(1, (BATCH_VALUES if has_recurrence else CACHED_VALUES) // max(1, self.values_per_run))
+        budget = (
+            np.clip(2 * self.overhead, BATCH_VALUES, 8 * BATCH_VALUES) if self.overhead else CACHED_VALUES
+        )
+        size = max(1, int(budget) // max(1, self.values_per_run))
         with np.errstate(all="ignore"):
             for start in range(0, count, size):
                 rows = slice(start, stop := min(start + size, count))

@@ -24,6 +24,7 @@ from dsl.backend.estimators.prior import MOST_VALUES, Prior, integral_by_chains
 from dsl.backend.estimators.shares import Share, counted, density_at_zero
 from dsl.backend.graph import ops
 from dsl.backend.graph.cells import Cells
+from dsl.backend.graph.compiled import cost_of
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.program import Program
 from dsl.backend.graph.store import Floats, Ids, Mask, joined
@@ -33,8 +34,8 @@ from dsl.evaluation.hypothesis_text import Relation, read_hypothesis
 from dsl.fit import Fit
 from dsl.grammar.errors import Error
 
-FEW_OBSERVATIONS = 2000  # with more, a second fit is dear enough to accept a rougher answer from the draws
-WANTED_ERROR, TOLERATED_ERROR = 0.05, 0.25  # of a share that is read from the draws, with few and with many
+CHEAP_DENSITY = 3000  # its cost in values. With more, a second fit is dear enough to accept a rougher answer
+WANTED_ERROR, TOLERATED_ERROR = 0.05, 0.25  # of a share that is read from the draws, if cheap and if dear
 EDGE = 1e-6  # in posterior standard deviations: how near `sigma = 0` is taken to be to 0
 EDGE_ERROR = 100 * EDGE  # what that shift can do to the log density, even 100 deviations out
 PRIOR_DRAWS, TRIAL_DRAWS = 400_000, 2000
@@ -54,7 +55,7 @@ class Tester:
         self.gaps = {text: list(map(self._gaps, relations)) for text, relations in self.relations.items()}
         self.draws = fit.cell_draws.for_fork(self.model)
         self.prior_model = prior_of(Readings(self.model, observed))
-        self.is_small = sum(map(len, fit.roles.observed)) <= FEW_OBSERVATIONS
+        self.is_cheap = cost_of(fit.model.targets[0].density.program) <= CHEAP_DENSITY
         self.has_densities = False
 
     def log_bayes_factor(self, text: str) -> Share:
@@ -133,9 +134,9 @@ class Tester:
                 low, high = self.draws[constraint.low], self.draws[constraint.high]
                 holds &= (low < high if constraint.strict else low <= high).all(axis=-1)
             share = counted(holds)
-        elif not self.is_small and len(hypothesis.equalities) == 1 and not hypothesis.constraints:
+        elif not self.is_cheap and len(hypothesis.equalities) == 1 and not hypothesis.constraints:
             share = density_at_zero(self.draws[np.array(hypothesis.equalities[0].gap)])
-        if share is None or share.error > (WANTED_ERROR if self.is_small else TOLERATED_ERROR):
+        if share is None or share.error > (WANTED_ERROR if self.is_cheap else TOLERATED_ERROR):
             return None
         return share._replace(log=share.log - within.log_constant)
 

@@ -14,7 +14,7 @@ from dsl.backend.analysis.redesign import Redesign
 from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding import bind
 from dsl.backend.binding.factors import BoundModel, Factor
-from dsl.backend.estimators.forward import add_constrained_draws, add_forward_draws
+from dsl.backend.estimators.forward import add_constrained_draws, add_forward_draws, end_series_at_resets
 from dsl.backend.estimators.likelihood import some_draws
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Ids, joined
@@ -174,6 +174,7 @@ def _bound_to_new_data(redesign: Redesign, drawn: list[str], kept: set[str]) -> 
             values[name] = values[name].reshape(model.variables[name].shape).copy()
             values[name].flat[factor.elements] = np.nan
         model = bind(program, replace(data, values=values), old.dialect)
+    end_series_at_resets(model)
     return model
 
 

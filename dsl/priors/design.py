@@ -11,6 +11,7 @@ from dsl.backend.analysis.prior import is_improper
 from dsl.backend.analysis.readings import Readings, name_of
 from dsl.backend.analysis.roles import assign_roles
 from dsl.backend.binding.factors import BoundModel
+from dsl.backend.estimators.forward import end_series_at_resets
 from dsl.backend.estimators.likelihood import some_draws
 from dsl.backend.graph.store import Floats, Mask
 from dsl.evaluation.arguments import as_names
@@ -62,6 +63,7 @@ def prior_model(model: Model, design: Design, fixed: Any = None, keep: str | Seq
     chosen = _fixed_values(bound, data.values, fixed)
     try:
         prior = Model(program, replace(data, values=data.values | chosen), model.dialect)
+        end_series_at_resets(prior.bound)
         _hold_fixed(prior, chosen.keys() - kept)
         _refuse_undrawable(bound, prior.bound)
     except Error as fault:

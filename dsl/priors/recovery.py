@@ -255,8 +255,11 @@ def _parameter_names(selection: Selection) -> list[str]:
     shape = selection.whole.shape
     if len(shape) < 2 or selection.whole.size > MOST_PARAMETERS_OF_ONE_ARRAY * max(shape):
         return [selection.name] * selection.places.size
-    subscripts = (np.transpose(np.unravel_index(selection.places, shape)) + 1).astype(str)
-    subscripts[:, np.argmax(shape)] = ""
+    longest, places = np.argmax(shape), np.transpose(np.unravel_index(selection.places, shape)).tolist()
+    subscripts = [
+        [plate.title(row[axis]) * int(axis != longest) for axis, plate in enumerate(selection.plates)]
+        for row in places
+    ]
     stem = selection.name if selection.is_variable else f"({selection.name})"
     return [f"{stem}[{','.join(row)}]" for row in subscripts]
 

@@ -102,8 +102,9 @@ def test_a_point_mass_is_an_event():
             check(dsl.bayes_factor(fit, text), without - np.logaddexp(without, both) + math.log(2))
 
 
-def test_with_many_observations_the_draws_serve(monkeypatch):
+def test_where_a_second_fit_is_dear_the_draws_serve(monkeypatch):
     monkeypatch.setattr(hypotheses, "integral_by_chains", None)
+    monkeypatch.setattr(hypotheses, "CHEAP_DENSITY", -1)
     y = np.random.default_rng(1).normal(0, 1, 2500)
     fit = sample("model { m ~ dnorm(0, 1)  for (i in 1:2500) { y[i] ~ dnorm(m, 1) } }", {"y": y})
     exact = stats.norm.logpdf(0, y.sum() / 2501, 2501**-0.5) - stats.norm.logpdf(0)

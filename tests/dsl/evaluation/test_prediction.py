@@ -47,6 +47,7 @@ def test_the_same_rows_can_have_new_people_or_fewer_draws(fit):
     np.testing.assert_allclose(same["m"], fit["m"])
     np.testing.assert_array_equal(same["y"], dsl.predict(fit, seed=1)["y"])
     assert is_standard_normal((dsl.predict(fit, new="v")["v[1]"] - fit["mu"]) / fit["s"])
+    assert dsl.posterior_predictive(fit, TABLE.head(2))["y"].shape == (4, 1000, 2)
     assert dsl.predict(fit, draws=7)["y"].shape == (1, 7, 24)
 
 
@@ -114,3 +115,12 @@ def test_new_people_meet_their_constraints():
     found = dsl.predict(fit, {"P": 30})
     np.testing.assert_array_equal(found["a[1:2]"], fit["a"])
     assert stats.kstest(found["b[30] - a[30]"].ravel() / 2**0.5, "halfnorm").pvalue > 1e-4
+
+
+@pytest.mark.parametrize("start", ["ifelse(first[i], 0, last[i])", "(1 - first[i]) * last[i]"])
+def test_each_person_in_a_long_table_starts_afresh(start):
+    model = f"""model {{ last[1] <- 0
+      for (i in 1:6) {{ m[i] <- {start}  y[i] ~ dnorm(m[i], 1)  last[i + 1] <- y[i] }} }}"""
+    found = dsl.simulate(model, {"y": [0] * 6, "first": [1, 0, 0] * 2}, seed=1)
+    np.testing.assert_array_equal(found["m"][0], (found["y"][0] * [1, 1, 0, 1, 1, 0])[:, np.arange(6) - 1])
+    assert is_standard_normal(found["y[6]"] / 3**0.5)
