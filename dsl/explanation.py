@@ -17,14 +17,12 @@ SCALES = {
     "logit": "on a logit scale",
     "embedded": "through a multivariate bijection",
 }
+DIALECTS = {"winbugs": "WinBUGS", "jags": "JAGS", "nimble": "NIMBLE", None: "either dialect"}
 QUOTED_LENGTH = 70  # of a statement
 
 
 def explain(model: BoundModel, roles: Roles, targets: list[Target]) -> str:
     observed = sum(factor.x.size for factor in roles.observed)
-    dialect = {"winbugs": "WinBUGS", "jags": "JAGS", "nimble": "NIMBLE", None: "either dialect"}[
-        model.dialect
-    ]
     sizes = f"{counted(observed, 'observation')} and {counted(len(model.unknowns), 'unknown')}"
     sections = [section for target in targets for section in _treatment(target)]
     sections += [
@@ -39,7 +37,7 @@ def explain(model: BoundModel, roles: Roles, targets: list[Target]) -> str:
     ]
     return "\n".join(
         [
-            f"{model.program.source.name}: {sizes}, read as {dialect}",
+            f"{model.program.source.name}: {sizes}, read as {DIALECTS[model.dialect]}",
             *(f"{title}: {names}" for title, cells in sections if (names := in_words(model, cells))),
             *(line for target in targets for line in (*_why_no_gradient(target), *_why_not_summed(target))),
             *map(cost, targets),

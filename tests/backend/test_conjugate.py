@@ -408,3 +408,47 @@ def test_a_precision_with_a_normal_prior_stays_positive():
     compiled = Compiled("t ~ dnorm(0, 1); a ~ dnorm(0, t); y ~ dnorm(a, 1)", {"y": 1})
     assert compiled.integrated == {"a"}
     assert compiled.target.values(np.array([[-3.0]]), compiled.settings)[0] > 0
+
+
+# Whole fits
+
+
+def test_a_fit_with_nothing_left_to_sample_has_independent_draws_and_the_exact_evidence():
+    y = np.array([12_010.0, 11_950, 12_040])
+    text = "model { m ~ dnorm(0, 1.0E-8)  for (i in 1:3) { y[i] ~ dnorm(m, 1.0E-3) }  new ~ dnorm(m, 1) }"
+    fit = dsl.sample(text, {"y": y}, inits={"m": 0}, seed=1, progress=False)
+    precision = 3e-3 + 1e-8
+    assert fit.converged
+    assert_follows(fit["m"].ravel(), stats.norm(1e-3 * y.sum() / precision, precision**-0.5))
+    assert_follows((fit["new"] - fit["m"]).ravel(), stats.norm)
+    assert abs(np.corrcoef(fit["m"].ravel()[1:], fit["m"].ravel()[:-1])[0, 1]) < 5 / fit["m"].size ** 0.5
+    assert dsl.evidence(fit).log == pytest.approx(
+        stats.multivariate_normal.logpdf(y, cov=1e8 + 1e3 * np.eye(3))
+    )
+    assert np.array_equal(fit.extend(10, progress=False)["m"][:, : fit.shape[1]], fit["m"])
+
+
+def test_both_sides_of_a_cut_are_integrated_and_nothing_flows_back():
+    text = "model { a ~ dnorm(0, 1)  y ~ dnorm(a, 1)  b ~ dnorm(0, 1)  w ~ dnorm(b + cut(a), 1) }"
+    fit = dsl.sample(text, {"y": 2, "w": 30}, seed=1, progress=False)
+    assert_follows(fit["a"].ravel(), stats.norm(1, 0.5**0.5))
+    assert_follows((fit["b"] - (30 - fit["a"]) / 2).ravel(), stats.norm(0, 0.5**0.5))
+
+
+def test_initial_values_include_the_integrated_unknowns():
+    model = dsl.compile("model { s ~ dexp(1)  p ~ dbeta(s, 1)  k ~ dbin(p, 9) }", {"k": 2})
+    assert np.isfinite(model.log_density(model.initial_values(seed=0)))
+
+
+def test_many_indicators_on_a_block_are_sampled_and_few_are_summed():
+    def summed(count):
+        rng = np.random.default_rng(8)
+        compiled = Compiled(
+            f"""tau ~ dexp(1); for (k in 1:{count}) {{ z[k] ~ dbern(0.5); b[k] ~ dnorm(0, 0.01) }}
+            for (i in 1:40) {{ y[i] ~ dnorm(inprod(X[i, ], z * b), tau) }}""",
+            {"X": rng.normal(size=(40, count)), "y": rng.normal(size=40)},
+        )
+        assert compiled.integrated == {"b"}
+        return len(compiled.target.summation.cells)
+
+    assert (summed(3), summed(10)) == (3, 0)

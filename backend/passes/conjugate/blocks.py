@@ -13,7 +13,7 @@ from dsl.backend.graph.store import Floats, Graph, Ids, Op
 from dsl.backend.numerics import least_squares
 from dsl.backend.passes.conjugate.grouping import connected, label_distinct, place_in_group, size_class
 from dsl.backend.passes.conjugate.linear import NO_EFFECT, LinearTerms, add_up
-from dsl.backend.passes.conjugate.squares import NO_BLOCK, Squares
+from dsl.backend.passes.conjugate.squares import NO_BLOCK, Squares, triangular_factor
 from dsl.backend.passes.integrated import Integrated
 
 MOST_COLUMNS = 48  # of a table, whose cost grows as their square
@@ -121,7 +121,7 @@ class Tables:
         deviations = np.zeros((*means.shape, self._deviation_columns))
         for table in np.flatnonzero(copies > 1) if deviations.size else ():
             members = order[starts[table] : starts[table] + copies[table]]
-            triangle = np.linalg.qr((self.data[members] - means[table])[:, self.data_rows], mode="r")
+            triangle = triangular_factor((self.data[members] - means[table])[:, self.data_rows])
             deviations[table, self.data_rows, : len(triangle)] = triangle.T
         return means, deviations
 
@@ -145,7 +145,7 @@ class Tables:
             left[table, row][real]
         )
         weights = self.weights[table, row]
-        scale = self.copies[table] * np.where(weights.known, weights.value, 1.0)
+        scale = np.where(weights.known, weights.value, 1.0) * self.copies[table].astype(float)
         return term, Squares(terms, scale, np.where(weights.known, graph.literals(1), weights.ids))
 
     def recovery(self, cells: Ids) -> Integrated:

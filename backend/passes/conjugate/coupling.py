@@ -16,6 +16,7 @@ from dsl.backend.graph.cells import Cells, apply
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Floats, Ids, Mask
 from dsl.backend.numerics.elementary import LOG_HUGE
+from dsl.backend.passes.conjugate.grouping import sums_by
 
 FEW_STATES = 64  # a table of so many costs about what the sampler saves on the block
 OPEN_STATES = 100  # a guess at how many values of a count with no fixed limit would be summed over
@@ -25,7 +26,7 @@ MOST_PAIRS = 5_000_000  # of a cell and an unknown that it depends on; more mean
 class Scopes(NamedTuple):
     """For each row of some cells, the unknowns without a gradient that it depends on."""
 
-    count: Floats
+    size: Floats  # how many there are
     states: Floats  # of the discrete ones together
     continuous: Floats  # how many are continuous, and lie behind a jump
 
@@ -59,7 +60,7 @@ class Coupling:
             return Scopes(*np.full((3, rows), np.inf))
         cells, states = pairs[0], self.states[pairs[1]]
         count, log_states, continuous = (
-            np.bincount(cells, amounts, self.graph.size)[marks]
+            sums_by(cells, amounts, self.graph.size)[marks]
             for amounts in (np.ones(len(cells)), np.log(np.maximum(states, 1)), states == 0)
         )
         return Scopes(count, np.exp(np.minimum(log_states, LOG_HUGE)).round(), continuous)
@@ -71,6 +72,6 @@ class Coupling:
 
 def ties_too_much(new: Scopes, replaced: Sequence[Scopes]) -> Mask:
     """For each new term."""
-    widest = max((scopes.count.max() for scopes in replaced), default=0)
+    widest = max((scopes.size.max() for scopes in replaced), default=0)
     is_small = (new.states <= FEW_STATES) & (new.continuous == 0)
-    return np.isinf(new.count) | ((new.count > widest) & ~is_small)
+    return np.isinf(new.size) | ((new.size > widest) & ~is_small)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dsl.backend.graph.layout import ragged_ranges
-from dsl.backend.graph.store import Ids
+from dsl.backend.graph.store import Floats, Ids
 
 
 def label_distinct(*keys: Any) -> tuple[Ids, Ids]:
@@ -24,6 +24,10 @@ def place_in_group(group: Ids, groups: int, *keys: Any) -> tuple[Ids, Ids]:
     label, first = label_distinct(group, *keys)
     sizes = np.bincount(group[first], minlength=groups)
     return ragged_ranges(sizes)[1][label], sizes
+
+
+def sums_by(group: Ids, amounts: Any, groups: int) -> Floats:
+    return np.bincount(group, amounts, groups).astype(float)
 
 
 def connected(count: int, tails: Ids, heads: Ids) -> Ids:

@@ -16,7 +16,7 @@ from dsl.backend.graph import ops
 from dsl.backend.graph.cells import Cells, apply
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Floats, Graph, Ids, Mask, Op
-from dsl.backend.passes.conjugate.grouping import label_distinct, place_in_group
+from dsl.backend.passes.conjugate.grouping import label_distinct, place_in_group, sums_by
 
 NO_EFFECT = -1
 MOST_TERMS = 3_000_000  # beyond this, finding the terms would take longer than integrating could save
@@ -71,7 +71,7 @@ class LinearTerms:
     def merged(self) -> "LinearTerms":
         """Sorted by row, with like terms added up."""
         label, first = label_distinct(self.row, self.effect, self.factor)
-        return replace(self[first], scale=np.bincount(label, self.scale, len(first)))
+        return replace(self[first], scale=sums_by(label, self.scale, len(first)))
 
 
 def split_scale(cells: Cells) -> tuple[Floats, Ids]:
@@ -96,7 +96,7 @@ def split_scale(cells: Cells) -> tuple[Floats, Ids]:
 def add_up(graph: Graph, place: Ids, count: int, scale: Floats, factor: Ids) -> Cells:
     """For each of `count` places, the sum of `scale * factor` over the terms that belong there."""
     known = graph.known[factor]
-    totals = graph.constants(np.bincount(place[known], scale[known] * graph.value[factor[known]], count))
+    totals = graph.constants(sums_by(place[known], scale[known] * graph.value[factor[known]], count))
     has_known = np.bincount(place[known], minlength=count) > 0
     place, scale, products = place[~known], scale[~known], factor[~known]
     scaled = scale != 1

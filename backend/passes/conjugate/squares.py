@@ -60,6 +60,11 @@ class Squares:
         return Cells(graph, self.weight) * sym.square(rows) * (-0.5 * self.weight_scale)
 
 
+def triangular_factor(matrices: Floats) -> Floats:
+    """For each matrix, the upper triangular one whose columns have the same sums of squares and products."""
+    return np.asarray(np.linalg.qr(matrices, mode="r"))
+
+
 def rotated(graph: Graph, squares: Squares, block_of_rows: Ids, is_own: Mask) -> Squares:
     """The same sum of squares in fewer rows, and with each block's own effects in as few as can be.
 
@@ -96,7 +101,7 @@ def rotated(graph: Graph, squares: Squares, block_of_rows: Ids, is_own: Mask) ->
         table, row = np.searchsorted(batch, group[here]), terms.row[here]
         matrices = np.zeros((len(batch), heights[batch].max(), widths[batch].max()))
         matrices[table, place[row], column[here]] = terms.scale[here] * np.sqrt(squares.weight_scale[row])
-        triangles = np.linalg.qr(matrices, mode="r")
+        triangles = triangular_factor(matrices)
         example = np.zeros((len(batch), widths[batch].max()), np.intp)  # a term of each column
         example[table, column[here]] = here
 
