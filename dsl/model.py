@@ -56,10 +56,7 @@ class Model:
     def targets(self) -> list[Target]:
         """What is sampled: one density, unless `cut` splits the model into stages."""
         stages = split_at_cuts(self.bound, self.roles)
-        return [
-            compile_target(self.bound, roles, not self._reusable, given=given, without=frozenset())
-            for roles, given in stages
-        ]
+        return [compile_target(self.bound, roles, not self._reusable, given=given) for roles, given in stages]
 
     @cached_property
     def differentiable_target(self) -> Target:

@@ -85,8 +85,9 @@ class Maximiser:
                 (Cells(graph, switch).times(Cells(graph, ids)).ids, at) for ids, at in roles.potentials
             ],
         )
+        as_coordinates = frozenset({"conjugacy"})  # they are maximised over, and not integrated
         self.target = target = compile_target(
-            model, roles, False, window=window, given=np.append(variant.given, switch)
+            model, roles, False, window=window, given=np.append(variant.given, switch), without=as_coordinates
         )
         observed = graph.value[joined([factor.x for factor in variant.roles.observed])]
         self.observed_values = observed[np.isfinite(observed)]

@@ -31,8 +31,7 @@ class Options:
     window: int = FIRST_WINDOW  # scales the windows of counts with no upper limit; 0 sums none of them
     least_tops: Mapping[int, float] = field(default_factory=dict)  # by cell: how far its window must reach
     given: Ids = field(default_factory=no_cells)  # cells whose values come as settings, at run time
-    # The names of the passes that are switched off. Estimators need conjugate unknowns as coordinates.
-    without: frozenset[str] = frozenset({"conjugacy"})
+    without: frozenset[str] = frozenset()  # the names of the passes that are switched off
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,7 +25,7 @@ class Compiled:
     def __init__(self, text, data, specialise=True):
         self.model = dsl.compile(f"model {{ {text} }}", data, dialect="jags")
         self.bound = self.model.bound
-        self.target = compile_target(self.bound, self.model.roles, specialise, without=frozenset())
+        self.target = compile_target(self.bound, self.model.roles, specialise)
         self.settings = first_settings(self.target)
 
     def names(self, cells):
