@@ -4,7 +4,6 @@
 """
 
 import io
-import re
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
@@ -14,21 +13,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dsl.backend.analysis.joint import deviance
 from dsl.backend.analysis.roles import Roles
-from dsl.backend.graph.store import Ids
 from dsl.backend.sampling.draws import Draws
 from dsl.backend.sampling.posterior import extend_posterior
 from dsl.backend.sampling.run import Request, Run
 from dsl.backend.sampling.state import runs_from, state_of
-from dsl.grammar.errors import Error, Source, suggestion
+from dsl.grammar.errors import Error, Source
 from dsl.grammar.files import FilePath
 from dsl.grammar.parser import parse
 from dsl.grammar.printer import format_program
 from dsl.model import Model
 from dsl.pictures.cards import result_card
 from dsl.pictures.extra import require
-from dsl.results.nodes import UnknownNode
 from dsl.results.record import Record
 from dsl.results.result import Result
 from dsl.results.stored import StoredNodes
@@ -42,33 +38,6 @@ if TYPE_CHECKING:
     from dsl.pictures.plots import Plots
     from dsl.pictures.report import Report
     from dsl.results.saving import Saved
-
-NODE = re.compile(r"\s*([^\s\[\]]+)\s*(?:\[([\d\s,:]*)\])?\s*")
-
-
-def select(model: Model, key: str) -> tuple[str, Ids, Ids]:
-    """The variable that a name such as `k[4,1:3]` means, its cells, and the chosen ones' flat places."""
-    bound, found = model.bound, NODE.fullmatch(key) if isinstance(key, str) else None
-    name = found[1] if found else str(key)
-    if name == "deviance" and name not in bound.variables:
-        cells = deviance(bound, model.roles)
-    elif found and name in bound.variables:
-        cells = bound.variables[name]
-    else:
-        raise UnknownNode(f"the model has no node called {key}", hint=suggestion(name, bound.defined))
-    places = np.arange(cells.size).reshape(cells.shape)
-    if not found or found[2] is None or not found[2].strip():
-        return name, cells, places
-    slots = [[int(end) for end in slot.replace(":", " ").split()] for slot in found[2].split(",")]
-    if len(slots) != cells.ndim or any(
-        not 1 <= end <= length for slot, length in zip(slots, cells.shape, strict=True) for end in slot
-    ):
-        raise UnknownNode(f"there is no {key}: {name} has size {cells.shape}, and subscripts start at 1")
-    index = (
-        slot[0] - 1 if len(slot) == 1 else slice(slot[0] - 1, slot[-1]) if slot else slice(None)
-        for slot in slots
-    )
-    return name, cells, np.asarray(places[tuple(index)])
 
 
 class Samples(Result):

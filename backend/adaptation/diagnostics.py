@@ -169,7 +169,7 @@ def _correlation_time(covariances: Floats, between: Floats, count: int) -> tuple
     correlation[:, 0] = 1
     even = correlation[:, ::2]
     pairs = even + correlation[:, 1::2]
-    unfinished = (pairs > 0).all(axis=1)
+    unfinished = np.asarray((pairs > 0).all(axis=1))
     stop = np.where(unfinished, pairs.shape[1] - 1, (pairs > 0).argmin(axis=1))
     monotone = np.where(np.arange(pairs.shape[1]) < stop[:, None], np.minimum.accumulate(pairs, axis=1), 0)
     time = 2 * monotone.sum(axis=1, dtype=float) - 1 + np.maximum(even[np.arange(len(even)), stop], 0)

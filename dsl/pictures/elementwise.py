@@ -20,7 +20,7 @@ PAGE_WIDTH, LEAST_PANEL_WIDTH = 10, 3.3  # inches
 
 def arrangement(node: Selection, x: Column | None) -> Ids | None:
     """The elements as (panels, places across), or None if they cannot each have a place of their own."""
-    elements = np.arange(node.places.size).reshape(node.places.shape or (1,))
+    elements: Ids = np.arange(node.places.size).reshape(node.places.shape or (1,))
     if x is None:  # of the last two axes, the longer runs across
         across = -2 if elements.ndim > 1 and elements.shape[-2] > elements.shape[-1] else -1
     else:

@@ -3,6 +3,7 @@
 import io
 import math
 import textwrap
+from typing import Any
 
 import matplotlib.figure
 from matplotlib.axes import Axes
@@ -97,7 +98,7 @@ def label_places(axes: Axes, labels: list[str], inches: float) -> None:
     shown = [literal(shortened(label)) for label in labels[::step]]
     longest = max(map(len, shown))
     is_crowded = longest > LONGEST_LEVEL_TICK and longest * len(shown) > CHARACTERS_AN_INCH * 0.8 * inches
-    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
     axes.set_xticks(range(0, len(labels), step), shown, **slant)
     axes.set_xlim(-0.6, len(labels) - 0.4)
 

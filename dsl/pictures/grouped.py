@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -26,7 +27,7 @@ from dsl.results.checks import Comparison, Pair, Statistic, counted, quantile, w
 from dsl.results.grouping import Column, groups
 
 MOST_PANELS, MOST_COLUMNS = 48, 4
-LONE_PANEL, PANEL = (6.0, 3.0), (2.6, 2.0)  # inches
+LONE_PANEL, PANEL, PANEL_IN_ONE_ROW = (6.0, 3.0), (2.6, 2.0), (3.2, 2.8)  # inches
 CURVES, POINTS_OF_A_CURVE = 40, 300
 MOST_PLACES, BINS_OF_X = 400, 20  # an x with more values than the first is cut into bins
 BINS = 30
@@ -52,7 +53,7 @@ def _figure(
     titles = [", ".join(shortened(title) for title in map(Column.title, by, levels)) for levels, _ in found]
     if not by:
         titles = [f"{comparison.node.name}: all {len(compared):,} values"]
-    size = PANEL if len(found) > 1 else LONE_PANEL
+    size = LONE_PANEL if len(found) == 1 else PANEL_IN_ONE_ROW if len(found) < MOST_COLUMNS else PANEL
     figure, grid = panels(titles[:MOST_PANELS], size, MOST_COLUMNS if len(found) <= 24 else 6)
     for axes, (_, elements) in zip(grid, found, strict=False):
         draw(axes, elements)
@@ -208,8 +209,8 @@ def _time_quantiles(axes: Axes, times: Pair, number: int, title: str) -> None:
     left, *_, right = central_limits(across.predicted)
     bottom, *_, top = central_limits(up.predicted)
     middle = quantile(across.predicted.T, 0.5), quantile(up.predicted.T, 0.5)
-    style = {"color": colour(number), "linewidth": 2.5, "alpha": 0.35}
-    axes.plot(*middle, color=colour(number), linewidth=1, label=f"{title}predicted, with 95% intervals")
+    style: dict[str, Any] = {"color": colour(number), "linewidth": 2.5, "alpha": 0.35}
+    axes.plot(*middle, color=colour(number), linewidth=1, label=f"{title}predicted (95%)")
     axes.hlines(middle[1], left, right, **style)
     axes.vlines(middle[0], bottom, top, **style)
     if times.has_data:

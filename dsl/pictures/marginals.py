@@ -1,7 +1,6 @@
 """Posterior distributions: densities beside the prior, forest plots, and joint scatters."""
 
 import warnings
-from itertools import zip_longest
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -21,7 +20,7 @@ from dsl.pictures.figure import (
     styled,
     whole_ticks,
 )
-from dsl.pictures.selection import Shown, finite, is_whole
+from dsl.pictures.selection import Shown, finite, is_whole, shortened
 
 VIEW = (0.001, 0.999)  # the quantiles between which a density is drawn
 MOST_BARS = 60
@@ -59,7 +58,8 @@ def densities(chosen: Shown, priors: list[Floats], kind: str, note: str) -> Figu
     logged = [has_long_tail(draws) for draws in chosen.draws]
     titles = [f"log10 of {title}" if log else title for title, log in zip(chosen.titles, logged, strict=True)]
     figure, grid = panels(titles, (2.5, 1.6), 4)
-    for axes, log, values, prior in zip_longest(grid, logged, chosen.draws, priors, fillvalue=np.empty(0)):
+    priors = priors or [np.empty(0)] * len(grid)
+    for axes, log, values, prior in zip(grid, logged, chosen.draws, priors, strict=True):
         if log:  # prior mass at or below zero stays out of view
             values, prior = np.log10(values), np.log10(np.maximum(prior, np.finfo(float).tiny))
         if not (values := finite(values)).size:
@@ -112,14 +112,20 @@ def _density(axes: Axes, values: Floats, prior: Floats, kind: str) -> None:
 
 def forest(chosen: Shown) -> Figure:
     """Each array has a panel and a scale of its own. Scalars share one. Every row has its label."""
-    owners = [part.name if part.whole.ndim else "" for part in chosen.parts for _ in part.places]
     groups: dict[str, list[tuple[str, Floats]]] = {}
-    for owner, title, draws in zip(owners, chosen.titles, chosen.draws, strict=True):
-        groups.setdefault(owner, []).append((title, draws.ravel()))
+    titles, elements = iter(chosen.titles), iter(chosen.draws)
+    for part in chosen.parts:
+        for label, subscript in zip(part.element_labels(), part.element_names(), strict=True):
+            title = next(titles)
+            if part.whole.ndim and not part.is_variable:  # the expression is written once, under its panel
+                title = shortened(label) or subscript.removeprefix(f"({part.name})")
+            groups.setdefault(part.name if part.whole.ndim else "", []).append(
+                (title, next(elements).ravel())
+            )
     heights = [ROW_HEIGHT * (len(rows) + 0.4) for rows in groups.values()]
-    figure = Figure((6.5, sum(heights) + 0.4 * len(groups) + 0.8), layout="constrained")
+    figure = Figure((6.5, sum(heights) + 0.55 * len(groups) + 0.8), layout="constrained")
     grid = figure.subplots(len(groups), squeeze=False, height_ratios=heights)[:, 0]
-    for axes, rows in zip(map(styled, grid), groups.values(), strict=True):
+    for axes, (name, rows) in zip(map(styled, grid), groups.items(), strict=True):
         with np.errstate(invalid="ignore"):
             ends = np.quantile([draws for _, draws in rows], [0.025, 0.25, 0.5, 0.75, 0.975], axis=1)
         places = np.arange(len(rows))
@@ -129,7 +135,7 @@ def forest(chosen: Shown) -> Figure:
         axes.set_yticks(places, [literal(title) for title, _ in rows])
         axes.set_ylim(len(rows) - 0.3, -0.7)
         axes.grid(axis="x", alpha=0.3)
-    grid[-1].set_xlabel("value", fontsize=SMALL)
+        axes.set_xlabel(literal(name or "value"), fontsize=SMALL)
     figure.key(grid[0])
     figure.note(chosen.note)
     return figure

@@ -189,7 +189,7 @@ def counted(values: Floats) -> Mask:
     return ~np.isnan(values)
 
 
-BY_NAME: dict[str, Callable[[Floats], Floats]] = {
+BY_NAME: dict[str, Callable[[Floats], Any]] = {
     "mean": partial(np.nanmean, axis=1),
     "sd": partial(np.nanstd, axis=1, ddof=1),
     "median": partial(quantile, share=0.5),

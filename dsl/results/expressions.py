@@ -65,7 +65,7 @@ def plates_of_value(expression: ir.Expression, shape: Shape, plates: Plates) -> 
             return axes if tuple(plate.length for plate in axes) == shape else None
         case ir.Call(function) if not _is_elementwise(function):
             return None
-    found = {axes for part in ir.children(expression) if (axes := plates_of_value(part, shape, plates))}
+    found = {own for part in ir.children(expression) if (own := plates_of_value(part, shape, plates))}
     return found.pop() if len(found) == 1 else None
 
 

@@ -45,7 +45,7 @@ def column_for(grouping: Any, node: Selection, nodes: Nodes) -> Column:
         return _aligned(_given_column(grouping), None, node)
     for axis, plate in enumerate(node.plates):
         if grouping in (plate.name, plate.dimension):
-            return Column(grouping, _positions(node)[axis] + 1.0, plate.labels, axis)
+            return Column(grouping, (_positions(node)[axis] + 1).astype(float), plate.labels, axis)
     try:
         found = nodes.find(grouping)
     except Error as fault:

@@ -32,7 +32,11 @@ def labelled(values: np.ndarray, plates: Sequence[Plate]) -> xr.DataArray:
 
 def _coordinates(plate: Plate) -> np.ndarray:
     positions = np.arange(plate.length)
-    return np.array([plate.title(position) for position in positions]) if plate.labels else positions + 1
+    return (
+        np.array([plate.title(position) for position in positions.tolist()])
+        if plate.labels
+        else positions + 1
+    )
 
 
 def dataset(arrays: Mapping[str, xr.DataArray]) -> xr.Dataset:

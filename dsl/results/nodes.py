@@ -105,6 +105,10 @@ class Nodes:
     def plates(self) -> Plates:
         return plates_of(self.bound)
 
+    def size(self, name: str) -> int:
+        """A variable's number of elements. The deviance has one."""
+        return self.bound.variables[name].size if name in self.bound.variables else 1
+
     def plates_for(self, name: str, shape: Shape) -> tuple[Plate, ...]:
         plates = self.plates.get(name, ())
         return plates if tuple(plate.length for plate in plates) == shape else own_plates(name, shape)

@@ -152,7 +152,8 @@ class _Uses:
 
     def groups(self) -> Iterator[tuple[list[Axis], str]]:
         """The axes that are tied together, in the order written, and a name for them."""
-        for component in strong_components(list(self._axes), self._ties.__getitem__):
+        starts: list[Hashable] = list(self._axes)
+        for component in strong_components(starts, self._ties.__getitem__):
             members = set(component)
             axes = [axis for axis in self._axes if axis in members]
             titles = [title for tie, title in self._titles.items() if tie in members and title]

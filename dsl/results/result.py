@@ -120,11 +120,10 @@ class Result:
         """What is shown by default: the monitored nodes, or else the parameters and small results."""
         if self.monitor is not None:
             return self.names
-        variables = self.nodes.bound.variables
         return [
             name
             for name in self.names
-            if np.size(variables.get(name)) <= (MOST_SHOWN if name in self.nodes.parameters else MOST_DERIVED)
+            if self.nodes.size(name) <= (MOST_SHOWN if name in self.nodes.parameters else MOST_DERIVED)
         ]
 
     def columns(self, *names: str) -> dict[str, Floats]:

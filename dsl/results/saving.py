@@ -78,7 +78,7 @@ def _names_to_store(result: Result) -> list[str]:
     nodes, bound = result.nodes, result.nodes.bound
     names = variables_of([factor for factor in bound.factors if not factor.observed]) + nodes.stored_names
     if result.monitor is None:
-        names += [name for name in result.names if np.size(bound.variables.get(name)) <= MOST_SHOWN]
+        names += [name for name in result.names if nodes.size(name) <= MOST_SHOWN]
     else:
         mentioned = ir.names(*map(nodes.parse, result.monitor))
         names += [name for name in (*bound.defined, DEVIANCE) if name in mentioned]

@@ -153,7 +153,7 @@ def test_response_times_are_split_by_their_sign(trials):
     hard = trials.plot.response_times(by="cond").axes[1]
     expected = np.quantile(-times[times < 0], shares), shares * (times < 0).mean()
     np.testing.assert_allclose(line(hard, "lower: observed"), expected)
-    x, y = line(hard, "lower: predicted, with 95% intervals")
+    x, y = line(hard, "lower: predicted (95%)")
     np.testing.assert_allclose(y, stats.norm.cdf(x - 1) - stats.norm.cdf(-1), atol=0.01)
     hard = trials.plot.response_times(by="cond", kind="histogram").axes[1]
     upper = next(patch for patch in hard.patches if patch.get_label() == "upper: observed")

@@ -20,6 +20,12 @@ STATED = {
         "baseline_factor": (9.9, 0.7),
     },
     "tutorial-informative-priors": {"too_fast": ({"vague": 0.09, "informative": 0}, 0.03)},
+    # Its data are simulated, so the room is three standard errors of a study of twelve people.
+    "tutorial-response-times": {
+        "mean_effect": (0.25, 0.5),
+        "accuracy": (0.85, 0.07),
+        "boundary_correlation": (0.95, 0.1),
+    },
 }
 
 
