@@ -99,7 +99,13 @@ def _why_no_gradient(target: Target) -> list[str]:
 
 
 def _why_not_summed(target: Target) -> list[str]:
-    return []
+    refused: dict[tuple[Span, str], list[Ids]] = defaultdict(list)
+    for record in target.summation.not_summed:
+        refused[record.span, record.reason].append(record.cells)
+    return [
+        f"Not summed out: {in_words(target.model, joined(cells))} ({quoted(span)}), because {reason}"
+        for (span, reason), cells in refused.items()
+    ]
 
 
 def cost(target: Target) -> str:

@@ -47,6 +47,15 @@ def test_the_cost(model):
     )
 
 
+def test_a_count_that_is_not_summed_out_has_its_line_and_the_reason():
+    text = "model {\n n ~ dbin(0.5, 100000)\n y ~ dnorm(n, 1) }"
+    lines = dsl.compile(text, {"y": 50_000}).explain().splitlines()
+    assert (
+        "Not summed out: n (line 2, n ~ dbin(0.5, 100000)), because it has more than 4,096 possible values"
+        in lines
+    )
+
+
 def test_a_comparison_that_became_a_constraint_is_not_blamed_for_a_jump():
     text = """model { a ~ dnorm(0, 1)  b ~ dnorm(0, 1)
     one ~ dbern(step(b - a))

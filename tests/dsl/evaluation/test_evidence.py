@@ -36,7 +36,9 @@ def ordered_evidence(k):
 
 @pytest.fixture(scope="module")
 def fit():
-    return dsl.sample(NORMAL.format("mu ~ dnorm(0, 1)  twice <- 2 * mu"), {"y": Y}, seed=1, progress=False)
+    """The far truncation keeps mu from being integrated out, which would leave nothing to estimate."""
+    text = NORMAL.replace("(mu, 1)", "(mu, 1) T(-99,)").format("mu ~ dnorm(0, 1)  twice <- 2 * mu")
+    return dsl.sample(text, {"y": Y}, seed=1, progress=False)
 
 
 def test_each_method_on_a_normal_mean(fit):
@@ -50,7 +52,7 @@ def test_each_method_on_a_normal_mean(fit):
 
 @pytest.mark.filterwarnings("ignore:.*onverged")  # of 16 short runs, one may be just over the limit
 def test_the_error_is_the_spread_over_seeds():
-    model = dsl.compile(RATES.format(3, ""), {"k": [0, 5, 9]})
+    model = dsl.compile(RATES.format(3, "").replace("10)", "10) T(0, 10)"), {"k": [0, 5, 9]})  # not conjugate
     found = [dsl.evidence(dsl.sample(model, draws=600, seed=seed, progress=False)) for seed in range(16)]
     z = np.array([(each.log + 3 * math.log(11)) / each.error for each in found])
     assert 0.5 < np.sqrt(np.mean(z**2)) < 1.6
