@@ -23,10 +23,11 @@ def end_series_at_resets(model: BoundModel) -> None:
 
     One series of all the trials then falls into one for each person, and those are drawn side by side.
     """
-    graph = model.graph
-    cone = Cone(graph, [cells for factor in model.factors for cells in factor.parents])
+    graph, parents = model.graph, [cells for factor in model.factors for cells in factor.parents]
+    cone = Cone(graph, parents)
     parts = [part for stage in cone.stages if stage.edges for part in stage.parts if has_mask(graph, part)]
     if parts:
+        cone = Cone(graph, parents, [model.unknowns])  # what is drawn must not be computed
         zero, masked = zero_cells(cone), graph.mask(*(part.ids for part in parts))
         choices = graph.mask(*(part.ids for part in parts if part.node.op is ops.WHERE))
         simplify(cone, zero, choices | (masked & zero))
