@@ -27,7 +27,10 @@ SideMass = Callable[..., Any]
 
 
 def interval_op(name: str, side_mass: SideMass, inner_values: int, ranks: tuple[int, ...] = ()) -> Op:
-    """The op that gives log P(lower <= X <= upper) from (lower, upper, *parameters). The cost is one side's."""
+    """The op that gives log P(lower <= X <= upper) from (lower, upper, *parameters).
+
+    `inner_values` is the cost of one side.
+    """
 
     def log_between(xp: Any, lower: Any, upper: Any, *parameters: Any) -> Any:
         ranked = zip(parameters, ranks or (0,) * len(parameters), strict=True)

@@ -424,3 +424,13 @@ def test_conversion_for_jags_spells_the_functions_as_jags_does(tmp_path):
     (tmp_path / "model.R").write_text(code("x ~ dnorm(0, sd = 2)\np <- pnorm(x, 0, 2) + expit(x)"))
     dsl.convert([tmp_path / "model.R"], tmp_path / "out", to="jags")
     assert "p <- pnorm(x, 0, 0.25) + ilogit(x)" in (tmp_path / "out" / "model.bug").read_text()
+
+
+def test_dcar_proper_has_nimbles_default_weights():
+    x, neighbours = np.array([0.5, 1, -2]), np.array([[0, 1, 0], [1, 0, 1], [0, 1, 0]])
+    precision = 3 * (np.diag([1, 2, 1]) - 0.4 * neighbours)
+    text = "x[1:3] ~ dcar_proper(mu[], adj = adj[], num = num[1:3], tau = 3, gamma = 0.4)"
+    model = bind(parse(code(text)), load(MAP | {"x": x, "mu": [0, 0, 0]}))
+    assert log_joint(model) == pytest.approx(
+        stats.multivariate_normal.logpdf(x, cov=np.linalg.inv(precision))
+    )

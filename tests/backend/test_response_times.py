@@ -200,3 +200,8 @@ def test_von_mises_draws_are_wrapped_around_the_mean():
     draws = BUILTIN["dvonmises"].draw(np.random.default_rng(0), (5000,), 6.0, 2.0)
     assert ((draws >= 0) & (draws <= 2 * np.pi)).all()
     assert stats.kstest((draws - 6 + np.pi) % (2 * np.pi) - np.pi, stats.vonmises(2).cdf).pvalue > LEVEL
+
+
+def test_the_ballistic_masses_hold_for_rates_of_twenty_standard_deviations():
+    for parameters in ((0.5, 1, 0.3, [20, 19], [1]), (0.01, 1, 0.3, [20, 3], [1])):
+        assert mass("dlba", [-inf], [inf], parameters) == pytest.approx(0, abs=1e-5)
