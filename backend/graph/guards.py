@@ -32,15 +32,20 @@ CONSTANT_SLOPES = {ops.ADD, ops.SUBTRACT, ops.NEGATE, ops.SUM, ops.CUT, ops.WHER
 TAME = CONSTANT_SLOPES | {ops.MULTIPLY, ops.SQUARE, ops.ABS, ops.MINIMUM, ops.MAXIMUM}
 TAME |= {ops.ILOGIT, ops.PHI, ops.SOFTPLUS}
 OVERFLOWING = {ops.EXP, ops.POWER}
+LARGEST_SAFE_EXPONENT = 100  # even the product of several such exponentials is finite
+LEAST_SAFE_DIVISOR = 1e-40  # a value that is merely positive may underflow to zero
 MASKED_PRODUCT = Op("masked_product", ops.zero_wins, partials=lambda xp, a, b: (b, a), guarded=True)
 
 
 def guard_masked_values(cone: Cone, outputs: Sequence[Ids]) -> None:
     """Give the cone's parts guarded ops where they need them. The graph itself is not changed."""
     zero = _may_be_zero(cone)
-    wild = _wild(cone, outputs, partial(_masked_arguments, zero), _can_fail)
+    if not any(_masked_arguments(zero, part) or _summed_states(part) for part in cone.parts):
+        return
+    failing = _parts_that_can_fail(cone)
+    wild = _wild(cone, outputs, partial(_masked_arguments, zero), failing)
     # Every density has logs and ratios, and guarding them all would slow each model that sums out states.
-    wild |= _wild(cone, outputs, _summed_states, OVERFLOWING.__contains__)
+    wild |= _wild(cone, outputs, _summed_states, [part for part in failing if part.node.op in OVERFLOWING])
     if not wild.any():
         return
     for part in cone.parts:
@@ -61,8 +66,32 @@ def _is_stepwise(op: Op) -> bool:
     return op.jumps or op.kink
 
 
-def _can_fail(op: Op) -> bool:
-    return op not in TAME and not _is_stepwise(op)
+def _parts_that_can_fail(cone: Cone) -> list[Part]:
+    """Ranges are worked out afresh, with the data and the bijections, so that exp(-rate * time) is safe."""
+    graph, ranges, failing = cone.graph, dict[int, ops.Range](), []
+
+    def range_of(ids: Ids) -> ops.Range:
+        if (~graph.known[ids] & ~cone.computed[ids]).any():
+            return ops.ANYWHERE
+        made = [ranges.get(maker, ops.ANYWHERE) for maker in cone.makers(ids)]
+        ends = np.append(graph.value[ids[graph.known[ids]]], made)
+        return (
+            (float(ends.min()), float(ends.max())) if ends.size and not np.isnan(ends).any() else ops.ANYWHERE
+        )
+
+    for part in cone.parts:
+        op = part.node.op
+        given = [range_of(arg) for arg in part.args] if op.spread or op in (ops.EXP, ops.LOG) else []
+        ranges[part.index] = op.spread(*given) if op.spread else op.range
+        is_safe = (
+            (op is ops.EXP and given[0][1] < LARGEST_SAFE_EXPONENT)
+            or (op is ops.DIVIDE and given[1][0] > LEAST_SAFE_DIVISOR)
+            or (op is ops.LOG and given[0][0] > LEAST_SAFE_DIVISOR)
+            or (op is ops.SQRT and given[0][0] > 0)
+        )
+        if not (is_safe or op in TAME or _is_stepwise(op)):
+            failing.append(part)
+    return failing
 
 
 def _has_slopes_to_guard(op: Op) -> bool:
@@ -100,11 +129,10 @@ def _summed_states(part: Part) -> dict[int, Mask]:
 
 
 def _wild(
-    cone: Cone, outputs: Sequence[Ids], masked: Callable[[Part], dict[int, Mask]], fails: Callable[[Op], bool]
+    cone: Cone, outputs: Sequence[Ids], masked: Callable[[Part], dict[int, Mask]], sources: list[Part]
 ) -> Mask:
-    """The hidden cells that an op which fails has made, and those that are computed from them."""
+    """The hidden cells that the sources have made, and those that are computed from them."""
     wild = np.zeros(len(cone.computed), bool)
-    sources = [part for part in cone.parts if fails(part.node.op)]
     if not sources or not any(map(masked, cone.parts)):
         return wild
     hidden = ~cone.without(masked).ancestors(cone.graph.mask(*outputs))

@@ -108,7 +108,9 @@ def _sum_range(x: Range) -> Range:
 
 
 def _ratio_range(a: Range, b: Range) -> Range:
-    return _sum_range(a) if b[0] >= 0 else ANYWHERE
+    if b[0] < 0:
+        return ANYWHERE
+    return (-math.inf, 0.0) if a[1] <= 0 else _sum_range(a)
 
 
 ADD = Op("add", lambda xp, a, b: a + b, spread=lambda a, b: (a[0] + b[0], a[1] + b[1]))

@@ -80,6 +80,12 @@ def test_a_summed_state_that_overflows_leaves_the_others():
     assert gradient == pytest.approx(-900e-6)
 
 
+def test_a_masked_division_by_a_value_that_underflows():
+    masked = Sampled("t ~ dgamma(0.001, 0.001)  y ~ dnorm(step(t - 1) * (1 / sqrt(t)), 1)", {"y": 1})
+    value, gradient = masked.traced([-18])
+    assert value == pytest.approx(masked.log_density([-18])[0]) and np.isfinite([value, *gradient]).all()
+
+
 def test_ordinary_products_are_not_guarded():
     sampled = Sampled(
         """s ~ dunif(0, 5)  for (j in 1:2) { b[j] ~ dt(0, 1 / s^2, 4) }
