@@ -34,9 +34,10 @@ def apply_masks(model: BoundModel) -> None:
     cone = Cone(graph, [*expressions, *inequalities, *model.variables.values()], [model.unknowns])
     if not any(has_mask(graph, part) for part in cone.parts):
         return
-    zero = zero_cells(cone)
+    counts = [factor.x for factor in model.factors if factor.distribution.discrete]
+    zero = zero_cells(cone, counts)
     wanted = cone.ancestors(graph.mask(*inequalities)) | _masked_comparisons(model, cone)
-    wanted |= _sparse_sums(model, cone, zero) | _hiding_unknowns(model, cone, zero)
+    wanted |= _sparse_sums(cone, zero, counts) | _hiding_unknowns(model, cone, zero)
     simplify(cone, zero, wanted)
     model.follow_links()
 
@@ -67,11 +68,10 @@ def _masked_comparisons(model: BoundModel, cone: Cone) -> Mask:
     return cone.descendants(graph.mask(*tests)) & cone.ancestors(graph.mask(*tricks))
 
 
-def _sparse_sums(model: BoundModel, cone: Cone, zero: Mask) -> Mask:
+def _sparse_sums(cone: Cone, zero: Mask, counts: list[Ids]) -> Mask:
     """The sums that are mostly zeros, with their terms. With one term a row, a sum is a subscript."""
-    graph, wanted = model.graph, np.zeros(len(zero), bool)
-    discrete = [factor.x for factor in model.factors if factor.distribution.discrete]
-    from_counts = cone.descendants(graph.mask(*discrete) & ~graph.known[: graph.size])
+    graph, wanted = cone.graph, np.zeros(len(zero), bool)
+    from_counts = cone.descendants(graph.mask(*counts) & ~graph.known[: graph.size])
     for stage in cone.stages:
         part = stage.parts[0]
         if part.node.op is ops.SUM and not stage.edges:

@@ -81,7 +81,7 @@ def _interpolate(xp: Any, x: Any, xs: Any, ys: Any, extend: bool) -> Any:
 
 def _interpolation(name: str, extend: bool) -> Function:
     op = Op(name, partial(_interpolate, extend=extend), ranks=(0, 1, 1))
-    rough = replace(op, name=f"rough_{name}", jumps=True)  # a gradient leads only to the next wiggle
+    rough = replace(op, name=f"rough_{name}", jumps=True, rough=True)  # a gradient leads to the next wiggle
 
     def build(x: Cells, xs: Cells, ys: Cells) -> Cells:
         xs, ys = as_vector(xs), as_vector(ys)

@@ -39,7 +39,7 @@ MASKED_PRODUCT = Op("masked_product", ops.zero_wins, partials=lambda xp, a, b: (
 
 def guard_masked_values(cone: Cone, outputs: Sequence[Ids]) -> None:
     """Give the cone's parts guarded ops where they need them. The graph itself is not changed."""
-    zero = _may_be_zero(cone)
+    zero = may_be_zero(cone)
     if not any(_masked_arguments(zero, part) or _summed_states(part) for part in cone.parts):
         return
     failing = _parts_that_can_fail(cone)
@@ -100,10 +100,12 @@ def _has_slopes_to_guard(op: Op) -> bool:
     return bool(op.partials) or not (op.ranks or op.event)
 
 
-def _may_be_zero(cone: Cone) -> Mask:
-    """The cells that are exactly zero with a chance that is not nil: data, and functions of steps."""
+def may_be_zero(cone: Cone, *counts: Ids) -> Mask:
+    """The cells that are exactly zero with some chance: data, and functions of counts or steps."""
     size = len(cone.computed)
     zero, continuous = cone.graph.value[:size] == 0, ~cone.graph.known[:size]
+    for cells in counts:
+        zero[cells], continuous[cells] = zero[cells] | continuous[cells], False
     for stage in cone.stages:
         for part in stage.parts if stage.edges else ():  # a recurrence is stepwise unless it reads otherwise
             continuous[part.ids] = False

@@ -13,6 +13,7 @@ from dsl.backend.graph import ops
 from dsl.backend.graph import symbolic as sym
 from dsl.backend.graph.cells import Cells, apply
 from dsl.backend.graph.cone import Cone, Part
+from dsl.backend.graph.guards import may_be_zero
 from dsl.backend.graph.store import Graph, Ids, Mask
 
 PRODUCTS = (ops.MULTIPLY, ops.TIMES)
@@ -30,27 +31,33 @@ NEUTRAL = {
 
 def has_mask(graph: Graph, part: Part) -> bool:
     """Whether the data decide, in some row, what is multiplied, raised or chosen."""
-    if part.node.op in (*PRODUCTS, ops.POWER):
+    if part.node.op in (*PRODUCTS, ops.DIVIDE, ops.POWER):
         return any(np.isin(graph.value[arg], (0, 1)).any() for arg in part.args)
     return part.node.op in (ops.WHERE, ops.SELECT) and bool(graph.known[part.args[0]].any())
 
 
-def zero_cells(cone: Cone) -> Mask:
-    """The cells that are zero whatever the unknowns are."""
+def zero_cells(cone: Cone, counts: list[Ids]) -> Mask:
+    """The cells that are zero whatever the unknowns are. The counts tell where 0 / x might be 0 / 0."""
+    bad_divisor = may_be_zero(cone, *counts)
     zero = cone.graph.value[: len(cone.computed)] == 0
     other = ~zero
     for part in cone.parts:
-        if part.node.op in (*PRODUCTS, *SUMS):
-            rows = part.reads_any(zero) if part.node.op in PRODUCTS else ~part.reads_any(other)
-            cells = part.ids[rows]
-            zero[cells], other[cells] = True, False
+        if part.node.op in PRODUCTS:
+            rows = part.reads_any(zero)
+        elif part.node.op in SUMS:
+            rows = ~part.reads_any(other)
+        elif part.node.op is ops.DIVIDE:
+            rows = np.broadcast_to(zero[part.args[0]] & ~bad_divisor[part.args[1]], len(part.rows))
+        else:
+            continue
+        zero[part.ids[rows]], other[part.ids[rows]] = True, False
     return zero
 
 
 def unread_arguments(graph: Graph, zero: Mask, part: Part) -> dict[int, Mask]:
     """By argument: the rows whose result does not depend on it, given the data."""
-    if part.node.op in PRODUCTS:
-        return dict.fromkeys((0, 1), part.reads_any(zero))
+    if part.node.op in (*PRODUCTS, ops.DIVIDE):
+        return dict.fromkeys((0, 1), zero[part.ids[:, 0]])
     if part.node.op is ops.POWER:
         return {0: zero[part.args[1]]}
     if part.node.op is ops.WHERE:

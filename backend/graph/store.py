@@ -37,6 +37,7 @@ class Op:
     partials: Callable[..., tuple[Any, ...]] | None = None
     folds: bool = False  # it reduces one axis, which `apply` and `partials` take as the keyword `axis`
     jumps: bool = False  # discontinuous in its arguments
+    rough: bool = False  # continuous, but with so many wiggles that it counts as jumping
     kink: bool = False  # it jumps, but the density that reads it does not: see `passes/kinks.py`
     guarded: bool = False  # a slope that is not finite counts as zero: see `guards.py`
     range: tuple[float, float] = (-math.inf, math.inf)

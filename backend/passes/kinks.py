@@ -48,7 +48,8 @@ def mark_kinks(graph: Graph, roles: Roles, order: Order) -> None:
         return
     # One that only other steps read is judged with them: if they jump, all that is behind them is sliced.
     outermost = moving & Cone(graph, roles.roots, [unknowns, *(part.ids for part in stepwise)]).reached
-    candidates = {part.index: part.ids[outermost[part.ids]] for part in stepwise if not part.node.event}
+    scalar_steps = [part for part in stepwise if not part.node.event and not part.node.op.rough]
+    candidates = {part.index: part.ids[outermost[part.ids]] for part in scalar_steps}
     probed = joined([_evenly_spaced(cells, PROBED_ROWS) for cells in candidates.values()])
     if not probed.size or not (probes := _probe(graph, roles, order, cone, probed)):
         return

@@ -14,6 +14,7 @@ SWITCHES = [
     "ifelse(use[1] == 1, plain[j], ridge[j])",
     "plain[j] * pow(ridge[j], use[2])",
     "plain[j] + (1 - use[1]) * sqrt(t[j]) * ridge[j] / 2",
+    "plain[j] + use[2] * ridge[j] / sqrt(t[j])",
 ]
 
 
@@ -33,6 +34,11 @@ def test_single_elements_are_switched_off_and_new_data_switch_them_on():
     assert sorted(sampled.forward) == ["plain[1]", "plain[2]", "ridge[2]", "t[2]"]
     model = sampled.model.with_data({"x": [[1, 0], [2, 0], [0, 1]]})
     assert len(model.targets[0].unknowns) == 4
+
+
+def test_zero_over_a_count_that_may_be_zero_stays_undefined():
+    model = dsl.compile("model { k ~ dpois(1)  y ~ dnorm(use / k, 1) }", {"use": 0, "y": 1})
+    assert model.log_density({"k": 0}) == -np.inf < model.log_density({"k": 1})
 
 
 def test_zeros_in_a_covariate_do_not_shape_the_program():
@@ -152,6 +158,7 @@ def test_sides_that_meet_keep_the_gradient(mean):
         ("step(a - 3) * step(b[1] - 3) * step(b[2] - 3) * step(s - 30) * z", ["a", "b", "s"]),
         ("step(1.0E-4 - abs(x[i] - k))", ["k"]),
         ("round(s)", ["s"]),
+        ("interp.lin(k, x[], on[])", ["k"]),  # continuous, but a gradient leads only to the next wiggle
         ("dunif(on[i] + 1, 0, s)", ["s"]),
     ],
 )
