@@ -160,7 +160,7 @@ class Fit(Samples):
     def _as_bytes(self) -> memoryview:
         from dsl.results.saving import to_bytes
 
-        program = self.model._text
+        program = self.model.text
         is_as_written = parse(program.source.text) == program  # tools may have edited the parsed model
         text = program.source if is_as_written else Source(program.source.name, format_program(program))
         return to_bytes(self, text, self.timings, state_of(self.runs))

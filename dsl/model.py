@@ -1,7 +1,7 @@
 """A model bound to its data, ready to be evaluated, explained or sampled."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,7 +39,7 @@ class Model:
         reusable: bool = True,
         seed: int = 0,
     ) -> None:
-        self._text, self._reusable = text, reusable
+        self.text, self._reusable, self._seed = text, reusable, seed
         self.bound = bind(text, data, dialect, seed)
         self.roles = assign_roles(self.bound)
 
@@ -54,9 +54,9 @@ class Model:
 
     @cached_property
     def targets(self) -> list[Target]:
-        """What is sampled: one density, unless `cut` splits the model into stages."""
-        stages = split_at_cuts(self.bound, self.roles)
-        return [compile_target(self.bound, roles, not self._reusable, given=given) for roles, given in stages]
+        """What is sampled: one density, unless `cut` splits the model into levels."""
+        levels = split_at_cuts(self.bound, self.roles)
+        return [compile_target(self.bound, roles, not self._reusable, given=given) for roles, given in levels]
 
     @cached_property
     def differentiable_target(self) -> Target:
@@ -71,9 +71,7 @@ class Model:
 
     def with_data(self, data: Any) -> "Model":
         """The same model with some or all of its data replaced."""
-        return Model(
-            self._text, overridden(self.bound.supplied, read_given(data, self.dialect)), self.dialect
-        )
+        return Model(self.text, overridden(self.bound.supplied, read_given(data, self.dialect)), self.dialect)
 
     @cached_property
     def _joint(self) -> Program:
@@ -123,6 +121,11 @@ class Model:
 
         return GraphicalModel(self.program, self.bound, statements)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A graph holds functions that cannot be pickled, so a copy binds the text to the data again."""
+        rebuilt = partial(Model, reusable=self._reusable, seed=self._seed)
+        return rebuilt, (self.text, self.bound.supplied, self.dialect)
+
     def _repr_html_(self) -> str:
         from dsl.pictures.cards import model_card
 
@@ -143,5 +146,5 @@ def prepare(model: Any, data: Any, dialect: str | None, reusable: bool, seed: in
         return Model(found.program, found.data, found.dialect, reusable=reusable, seed=seed)
     chosen = dialect_named(dialect)
     if chosen and chosen != model.dialect:
-        model = Model(model._text, model.bound.supplied, chosen)
+        model = Model(model.text, model.bound.supplied, chosen)
     return model if data is None else model.with_data(data)

@@ -31,7 +31,6 @@ FRESH_STARTS = 8  # of each kind
 LEAST_CLIMBS, MOST_CLIMBS = 12, 128
 LEAST_SCAN, MOST_SCAN, PEAKS_PER_SCAN = 16, 1024, 5
 PROBES, PROBE_ROUNDS, MOST_RESCALING = 4, 3, 100.0
-ARRIVED = 1.5  # a climb this many standard deviations from a known peak, in every coordinate, ends there
 
 
 class Candidates(NamedTuple):
@@ -63,36 +62,31 @@ def find_candidates(
         return np.zeros(len(points), bool)
 
     def at_a_known_peak(points: Floats) -> Mask:
-        """The first climb is the region's own, and finds the height that the others are compared with."""
-        return np.any([region.holds_peak(points, ARRIVED) for region in known], axis=0)
+        return np.any([region.is_near_peak(points) for region in known], axis=0)
 
+    # The first of the held climbs holds nothing. It finds the peak that the others are compared with.
     scale = base.tuning.metric.scale
     pushed, held = _pushes(base, landmarks, runner.target.count_limits)
     chosen = rng.permutation(len(held))[: 2 * most // 3]
-    pushed, held = pushed[chosen], held[chosen]
-    following = np.where(np.arange(runner.smooth) == held[:, None], 0.0, scale)
-    peaks = _scans(runner, base, landmarks, evaluations / 3, rng)[: most // 2]
+    pushed, held = np.vstack([base.centre, pushed[chosen]]), held[chosen]
+    following = np.where(np.arange(runner.smooth) == np.append(-1, held)[:, None], 0.0, scale)
+    holds = climb(evaluate, started(pushed), following, HELD_ROUNDS, nowhere)
+    base.peak, base_height = holds.points[0], holds.heights[0]
+
+    scanned = _scans(runner, base, landmarks, evaluations / 3, rng)[: most // 2]
     fresh = rng.permutation(_fresh_starts(base, landmarks, runner.smooth, rng))[: most // 3]
-
-    holds = climb(evaluate, started(pushed), following, HELD_ROUNDS, nowhere) if len(held) else None
-    starts = np.vstack([base.centre, holds.points if holds else pushed, peaks, fresh])
+    starts = np.vstack([holds.points[1:], scanned, fresh])
     tops = climb(evaluate, started(starts), np.tile(scale, (len(starts), 1)), FREE_ROUNDS, at_a_known_peak)
+    elsewhere = np.isfinite(tops.heights) & ~at_a_known_peak(tops.points)
 
-    order = 1 + np.argsort(-tops.heights[1:])
-    order = order[np.isfinite(tops.heights[order]) & ~at_a_known_peak(tops.points[order])]
-    points, heights = tops.points[np.append(0, order)], tops.heights[np.append(0, order)]
-    is_peak = np.ones(len(points), bool)
-    if holds:
-        # Were the density to stay level from the region out to where it was held, it would have this mass.
-        reach = np.abs(holds.points - base.centre)[np.arange(len(held)), held] / base.spread[held]
-        possible = holds.heights + np.log(reach + 1) > heights[0] - _volume_allowance(runner)
-        points, heights = (
-            np.vstack([points, holds.points[possible]]),
-            np.append(heights, holds.heights[possible]),
-        )
-        is_peak = np.append(is_peak, np.zeros(possible.sum(), bool))
-    if len(points) == 1:
-        return Candidates(points[:0], np.empty((0, runner.smooth)), heights[:0], is_peak[:0])
+    # Were the density to stay level from the region out to where it was held, it would have this mass.
+    reach = np.abs(holds.points[1:] - base.centre)[np.arange(len(held)), held] / base.spread[held]
+    possible = np.append(
+        True, holds.heights[1:] + np.log(reach + 1) > base_height - _volume_allowance(runner)
+    )
+    points = np.vstack([holds.points[possible], tops.points[elsewhere]])
+    heights = np.append(holds.heights[possible], tops.heights[elsewhere])
+    is_peak = np.arange(len(points)) >= possible.sum()
 
     scales, probes, gradients = _probe(runner, base, points, rng)
     log_masses = heights + np.log(scales).sum(axis=1)

@@ -27,15 +27,19 @@ from dsl.backend.kernels.tuning import LEADING, Tuning
 from dsl.backend.runtime.chains import Chain, Runner, Trace, retune
 
 SEARCH_SHARE, LEAST_SEARCH_WORK = 0.1, 6e7  # of the work so far; and what takes no time to speak of
-MOST_REGIONS = 12  # each costs every iteration a distance, and every run a warm-up
-MOST_SEARCHES = 8
+MOST_REGIONS = 16  # each costs every iteration a distance, and every run a warm-up
+MOST_SEARCHES = 10
 VISITORS, VISIT = 6, 40  # scouts for each search, and the iterations that show where one has settled
 SETTLERS, SETTLING = 2, 400  # chains and iterations that tune a new region
 NEGLIGIBLE = np.log(1e-4)  # less than one draw of a usual run
 WORTH_A_SEARCH = np.log(0.05)  # modes near a lighter region are within reach of a heavier one's search
+WORTH_REPEATING = np.log(0.002)  # where so light a region was still to be found, heavier ones may be too
 # Below these rough log masses a candidate is not visited. A held point resembles the region that it came
 # from, so its mass is good to a few units. A peak's may miss a correlation, and be far too low.
 LEAST_HELD_MASS, LEAST_PEAK_MASS = -6.0, -25.0
+# Two chains are in different regions if their means are this many spreads apart, if their spreads differ by
+# this factor, or if their ranges are disjoint though each has crossed its own so many times.
+WIDE_GAP, OTHER_SCALE, CROSSINGS = 2.5, 30.0, 8
 LARGEST_TERM = 1e10  # far out, huge terms cancel, and what rounding leaves of them can look like a mode
 REFITS, REFIT_ITERATIONS, LEAST_FOR_REFIT, LEAST_ENTRIES = 2, 250, 100, 10
 
@@ -56,13 +60,19 @@ class Exploration:
     def search(self) -> tuple[list[Region], float]:
         """The regions that matter, heaviest first, and the share of the known mass that they leave out."""
         searched: list[Region] = []
+        fruitful = False
         while len(searched) < MOST_SEARCHES and len(self._heavy(WORTH_A_SEARCH)) <= MOST_REGIONS:
-            if not (waiting := [region for region in self._heavy(WORTH_A_SEARCH) if region not in searched]):
+            heavy = self._heavy(WORTH_A_SEARCH)
+            waiting = [region for region in heavy if region not in searched]
+            if not waiting and not fruitful:
                 break
-            searched.append(waiting[0])
-            for visitor in self._visitors(waiting[0], first=len(searched) == 1):
-                if self._is_new(visitor[1]):
-                    self._add(self._settle(visitor[0]))
+            # Each search has its own random starts, so one that found something is worth repeating.
+            searched.append((waiting or heavy)[0])
+            before = list(self.known)
+            for visitor, trace in self._visitors(searched[-1], first=len(searched) == 1):
+                if self._is_new(trace):
+                    self._add(self._settle(visitor))
+            fruitful = any(region not in before for region in self._heavy(WORTH_REPEATING))
         regions = self._heavy(NEGLIGIBLE)
         weights = np.exp([region.log_weight - regions[0].log_weight for region in regions])
         return regions[:MOST_REGIONS], float(weights[MOST_REGIONS:].sum() / weights.sum())
@@ -160,10 +170,15 @@ class Exploration:
 
 
 def _overlap(first: Region, second: Region) -> bool:
-    """Chains that mix slowly may lie far apart and still be in one region, so this asks for little."""
+    """Whether two chains are in one region. Slow ones may lie apart in one, so they need a wider gap."""
     gaps = np.abs(first.mean - second.mean) / (first.spread + second.spread)
     ratios = np.abs(np.log(first.spread / second.spread))
-    return bool(gaps.max() < 2.5 and ratios.max() < np.log(30))
+    if gaps.max() > WIDE_GAP or ratios.max() > np.log(OTHER_SCALE):
+        return False
+    apart = (first.quantiles[0] > second.quantiles[2]) | (second.quantiles[0] > first.quantiles[2])
+    return not (
+        apart.any() and (np.minimum(first.effective_draws, second.effective_draws)[apart] > CROSSINGS).any()
+    )
 
 
 def _rough_mass(region: Region) -> float:

@@ -14,6 +14,7 @@ from dsl.backend.runtime.chains import Runner, Trace
 MOST_VALUES, LEAST_DRAWS = 2_000_000, 100  # a region keeps only so many draws, since they are all scored
 USUAL_SHARE, MARGIN = 0.99, 1.2  # a point is outside if it is this much further out than so many of the draws
 STEEPER = 3.0  # or if its gradient is this much steeper than theirs: gradients have far longer tails
+EVIDENT_HOLE = 10  # draws that are missing from a range, so many that chance does not explain it
 REAL_DIFFERENCE = 3.5  # standard errors, which chance reaches in one of some thousand coordinates
 TEST_JUMPS = 100  # each way, to compare two regions' masses
 
@@ -36,6 +37,7 @@ class Region:
         self.mean = self.draws.mean(axis=0)
         self.spread = np.maximum(self.draws.std(axis=0), 1e-12 * np.abs(self.mean) + 1e-100)
         self.centre = self.draws[self.heights.argmax()]  # a mean may lie beyond a wall, or off a curved ridge
+        self.peak: Floats | None = None  # where a climb from the centre ends, once one has been made
 
     @cached_property
     def _whitener(self) -> Floats:
@@ -46,30 +48,52 @@ class Region:
         return np.sqrt(np.square(self.gradients).mean(axis=0)) + 1e-100
 
     @cached_property
+    def quantiles(self) -> Floats:
+        """Of each coordinate: 5%, 50% and 95%. Unlike a mean and a spread, they follow a skewed margin."""
+        return np.quantile(self.draws, [0.05, 0.5, 0.95], axis=0)
+
+    @cached_property
     def _usual_scores(self) -> Floats:
         return np.quantile(self._scores(self.draws, self.gradients), USUAL_SHARE, axis=1)
 
     def _scores(self, points: Floats, gradients: Floats) -> Floats:
         """How far out each point is: in its furthest coordinate, in the landmarks together, and in slope."""
+        low, median, high = self.quantiles
         with np.errstate(all="ignore"):
-            standard = (points - self.mean) / self.spread
-            together = np.linalg.norm(standard[:, self.landmarks] @ self._whitener, axis=1)
+            offsets = points - median
+            reach = np.maximum(np.where(offsets > 0, high - median, median - low), self.spread / 10)
+            standard = ((points - self.mean) / self.spread)[:, self.landmarks]
+            together = np.linalg.norm(standard @ self._whitener, axis=1)
             slope = np.abs(gradients / self._usual_slopes).max(axis=1, initial=0)
-        return np.array([np.abs(standard).max(axis=1), together, slope])
+        return np.array([np.abs(offsets / reach).max(axis=1), together, slope])
 
     def lacks(self, points: Floats, gradients: Floats) -> Mask:
         """For each set of points, as (sets, points, size): whether most of them lie outside the region.
 
-        A spike inside a broad region is outside it too, by its gradients.
+        A spike inside a broad region is outside it too, by its gradients, and so is a hole between its draws.
         """
         count = points.shape[0] * points.shape[1]
         scores = self._scores(points.reshape(count, -1), gradients.reshape(count, -1))
         outside = (scores > (self._usual_scores * [MARGIN, MARGIN, STEEPER])[:, None]).any(axis=0)
-        return np.asarray(outside.reshape(points.shape[:2]).mean(axis=1) > 0.5)
+        return np.asarray(outside.reshape(points.shape[:2]).mean(axis=1) > 0.5) | self._in_a_hole(points)
 
-    def holds_peak(self, points: Floats, reach: float) -> Mask:
-        """Whether the points are near the middle, so that climbing on would only find this region's peak."""
-        return np.asarray((np.abs(points - self.mean) < reach * self.spread).all(axis=1))
+    def _in_a_hole(self, points: Floats) -> Mask:
+        """Whether hardly a draw lies in some landmark's range, where an even spread would put many."""
+        low, high = points[..., self.landmarks].min(axis=1), points[..., self.landmarks].max(axis=1)
+        own = self.draws[:, self.landmarks]
+        inside = ((own >= low[:, None]) & (own <= high[:, None])).sum(axis=1)
+        even = len(own) * (high - low) / (np.ptp(own, axis=0) + 1e-300)
+        return np.asarray(((even > EVIDENT_HOLE) & (inside == 0)).any(axis=1))
+
+    def is_near_peak(self, points: Floats) -> Mask:
+        """Whether climbing on from these points would only find this region's peak."""
+        smooth = self.gradients.shape[1]
+        units = np.append(
+            np.minimum(self.tuning.metric.scale, self.spread[:smooth]), self.spread[smooth:] * 2
+        )
+        return np.asarray(
+            (np.abs(points - (self.centre if self.peak is None else self.peak)) < units).all(axis=1)
+        )
 
     @cached_property
     def effective_draws(self) -> Floats:
