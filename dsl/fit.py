@@ -202,7 +202,7 @@ class LoadedFit(Fit):
             )
         if self._changed:
             return (
-                f"This fit's model now gives other values of {', '.join(self._changed)} than were saved. "
+                f"This fit's model now gives other values of {', '.join(self._changed)} than it did. "
                 "The saved values are kept, but other nodes, predictions and model comparison follow the "
                 "model as it is read today."
             )

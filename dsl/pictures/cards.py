@@ -16,6 +16,8 @@ CARD = '<div class="tex2jax_ignore mathjax_ignore">{}</div>'  # dollar signs in 
 
 
 class Compiled(Protocol):
+    """What a card needs of a `dsl.Model`."""
+
     bound: BoundModel
 
 

@@ -154,7 +154,7 @@ def _pair(
     key: str, node: Selection, nodes: Nodes, outcomes: list[str], few: Draws, other: Nodes, others: Draws
 ) -> Pair:
     def rows(found: Selection, draws: Draws) -> Floats:
-        if found.places.shape == node.whole.shape:  # the response of a whole variable, for a part of it
+        if found.places.shape == node.whole.shape != node.places.shape:  # all responses, for part of a node
             found = replace(found, places=found.places.reshape(-1)[node.places])
         if found.places.shape != node.places.shape:
             raise Error(f"{key} has size {found.places.shape}, where size {node.places.shape} is needed")

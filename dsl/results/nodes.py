@@ -5,7 +5,7 @@ number. So the same draws serve, and reading a result never changes a graph that
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -99,6 +99,7 @@ class Nodes:
         self.parameters = variables_of(roles.sampled)
         self.observed = variables_of(roles.observed)
         self.stored_names: list[str] = []  # the variables that came from a file
+        self.stored_fingerprints: Mapping[str, float] = {}  # and what it knows of the others
         self.fault: Error | None = None  # why a loaded fit's model cannot be used
 
     @cached_property

@@ -27,7 +27,7 @@ from dsl.results.nodes import DEVIANCE, variables_of
 from dsl.results.plates import Plate, own_plates
 from dsl.results.record import Record
 from dsl.results.result import MOST_SHOWN, Result
-from dsl.results.stored import Stored, StoredVariable
+from dsl.results.stored import Stored, StoredVariable, fingerprints
 
 FORMAT_VERSION = 2
 RECORDED = ("converged", "warnings", "r_hat", "ess", "worst", "thin")
@@ -60,9 +60,10 @@ def to_bytes(
     }
     data, supplied = result.nodes.data, bound.supplied.values
     from_data_block = [name for name in data if name not in supplied or data[name] is not supplied[name]]
+    stored = _names_to_store(result)
     groups = {
-        "/": xr.Dataset(attrs=_attributes(result, text, timings)),
-        "posterior": draws_dataset(result, [name for name in _names_to_store(result) if name not in missing]),
+        "/": xr.Dataset(attrs=_attributes(result, text, timings, stored)),
+        "posterior": draws_dataset(result, [name for name in stored if name not in missing]),
         **fixed_groups(result),
         "imputed": dataset(imputed),
         "supplied_data": plain_dataset({name: supplied[name] for name in data if name in supplied}),
@@ -96,11 +97,14 @@ def _writable(group: xr.Dataset) -> xr.Dataset:
     return group
 
 
-def _attributes(result: Result, text: Source, timings: Mapping[str, float]) -> dict[str, Any]:
+def _attributes(
+    result: Result, text: Source, timings: Mapping[str, float], stored: list[str]
+) -> dict[str, Any]:
     nodes, labels = result.nodes, result.nodes.bound.data.labels
     plates = {
         name: nodes.plates[name] for name in (*nodes.bound.defined, *nodes.data) if name in nodes.plates
     }
+    others = [name for name in result.cell_draws.model.defined if name not in (*stored, *nodes.observed)]
     description = {
         "model": text.text,
         "model_name": text.name,
@@ -108,6 +112,7 @@ def _attributes(result: Result, text: Source, timings: Mapping[str, float]) -> d
         "labels": {name: labels[name] for name in nodes.data if name in labels},
         "plates": {plate.name: [plate.length, plate.labels] for axes in plates.values() for plate in axes},
         "axes": {name: [plate.name for plate in axes] for name, axes in plates.items()},
+        "fingerprints": nodes.stored_fingerprints or fingerprints(result.cell_draws, others),
         "chains": result.shape[0],
         "draws": result.shape[1],
         "seed": result.seed,
@@ -184,6 +189,7 @@ def _saved(about: dict[str, Any], groups: dict[str, dict[str, xr.DataArray]], ti
         shape=shape,
         variables=variables,
         observed=list(observed),
+        fingerprints=about.get("fingerprints", {}),
         plates={name: tuple(plates[axis] for axis in axes) for name, axes in about.get("axes", {}).items()},
     )
     record = Record(

@@ -5,7 +5,8 @@ reads a statement differently. It may not compile at all. So the stored variable
 with no arithmetic behind them, and the model serves only for the nodes that were not stored.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -14,7 +15,7 @@ import numpy as np
 from dsl.backend.analysis.roles import Roles
 from dsl.backend.binding.factors import BoundModel
 from dsl.backend.estimators.likelihood import some_draws
-from dsl.backend.graph.store import UNDEFINED, Floats, Graph, Ids, Mask
+from dsl.backend.graph.store import UNDEFINED, Floats, Graph, Ids, Mask, joined
 from dsl.backend.sampling import draws as cell_draws
 from dsl.backend.sampling.draws import Draws
 from dsl.grammar import ir
@@ -27,6 +28,7 @@ from dsl.results.predictions import evenly_spaced
 
 COMPARED_DRAWS = 8  # enough to see that a node is computed in another way
 ROUNDING = {"rtol": 1e-6, "atol": 1e-9}  # by how much two releases may differ in the same formula
+FINGERPRINT_ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Stored:
     variables: Mapping[str, StoredVariable]
     observed: list[str]
     plates: Plates
+    fingerprints: Mapping[str, float]  # of the variables that are not stored; format 1 has none
 
     @property
     def data(self) -> DataFile:
@@ -78,7 +81,7 @@ class Stored:
         return Draws(BoundModel(program, self.dialect, self.supplied, self.data, Graph(), {}, []), self.shape)
 
     def changed_under(self, draws: Draws, roles: Roles) -> list[str]:
-        """The stored variables to which the model now gives other values."""
+        """The variables to which the model now gives other values."""
         nodes, rows, changed = Nodes(draws.model, roles), evenly_spaced(draws, COMPARED_DRAWS), []
         few = some_draws(draws, rows)
         for name, variable in self.variables.items():
@@ -90,7 +93,23 @@ class Stored:
                 and _agree(np.where(np.isnan(variable.fixed), np.nan, whole.fixed_values), variable.fixed)
             )
             changed += [] if agrees else [name]
+        found = fingerprints(draws, [name for name in self.fingerprints if name in draws.model.variables])
+        for name, saved in self.fingerprints.items():
+            if not math.isclose(found.get(name, math.nan), saved, rel_tol=0, abs_tol=FINGERPRINT_ROUNDING):
+                changed.append(name)
         return changed
+
+
+def fingerprints(draws: Draws, names: Sequence[str]) -> dict[str, float]:
+    """For each variable, a number that changes if any element does at the first or the last draw."""
+    cells = [draws.model.variables[name].ravel() for name in names]
+    if not cells:
+        return {}
+    values = some_draws(draws, evenly_spaced(draws, 2))[joined(cells)][0]
+    tamed = np.arcsinh(np.nan_to_num(values, posinf=0, neginf=0)).sum(axis=0)  # no large value hides the rest
+    parts = np.split(tamed, np.cumsum([len(own) for own in cells])[:-1])
+    # Unequal weights, so that elements which change places are noticed.
+    return {name: float(part @ np.linspace(1, 2, len(part))) for name, part in zip(names, parts, strict=True)}
 
 
 def _agree(first: Floats, second: Floats) -> bool:
@@ -113,7 +132,7 @@ class StoredNodes(Nodes):
         bound = replace(model, graph=graph, variables=variables, defined=defined)
         super().__init__(bound, roles, [source for source in sources if source.cells.size])
         self._file, self.fault = stored, fault
-        self.observed = stored.observed
+        self.observed, self.stored_fingerprints = stored.observed, stored.fingerprints
         self.stored_names = [name for name, variable in stored.variables.items() if variable.places.size]
         if fault:
             self.parameters = [name for name in self.stored_names if name not in stored.observed]

@@ -154,12 +154,14 @@ def test_stored_values_come_first_when_the_model_means_something_else(tmp_path):
     text = "model { x ~ dnorm(0, 1)  h <- 2 * x  for (i in 1:300) { far[i] <- h + i } }"
     fit = dsl.sample(text, draws=5, seed=1)
     path = fit.save(tmp_path / "fit.nc")
-    with pytest.warns(UserWarning, match="other values of h than"):
+    with pytest.warns(UserWarning, match="other values of h, far than"):
         loaded = dsl.load(rewritten(path, tmp_path / "edited.nc", "2 * x", "3 * x"))
     for key in ("h", "h - x", "far"):  # the last was too large to be stored
         np.testing.assert_array_equal(loaded[key], fit[key])
     with pytest.raises(dsl.Error, match="Sample its model again"):
         loaded.extend()
+    with pytest.warns(UserWarning, match="other values of far than"):
+        dsl.load(rewritten(path, tmp_path / "reversed.nc", "h + i", "h + 301 - i"))
 
 
 def test_labels_that_netcdf_cannot_hold_do_not_lose_the_fit(tmp_path):
