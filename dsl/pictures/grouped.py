@@ -142,7 +142,10 @@ def curves(comparison: Comparison, by: Sequence[Column], x: Column, statistic: S
             style = "o" if is_categorical else "o-" if len(levels) <= MOST_ACROSS else "-"
             mark_observed(axes, places, np.column_stack([pair.observed for pair in at_each]), style)
 
-    return _figure(comparison, by, draw, (x.name, f"{statistic.name} of {comparison.node.name}"), note)
+    figure = _figure(comparison, by, draw, (x.name, f"{statistic.name} of {comparison.node.name}"), note)
+    if not by:
+        figure.axes[0].set_title(literal(f"{comparison.node.name} by {x.name}"), fontsize=SMALL + 1)
+    return figure
 
 
 def _binned(x: Column, compared: Ids) -> tuple[Column, str]:

@@ -129,6 +129,7 @@ def trials():
 
 def test_x_groups_a_long_table(trials):
     (axes,) = trials.plot.predictive(x="cond").axes
+    assert axes.get_title() == "rt by cond"
     assert [tick.get_text() for tick in axes.get_xticklabels()] == ["easy", "hard"]
     np.testing.assert_allclose(line(axes, "observed")[1], TRIALS.groupby("cond")["rt"].mean())
     np.testing.assert_allclose(np.mean(axes.collections[0].get_segments(), axis=1)[:, 1], [1, -1], atol=0.03)
