@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-MOST_UNROLLED = 3  # columns of A; more are handled by a loop, whose compile time does not grow with them
+MOST_UNROLLED = 2  # columns of A; more are handled by a loop, whose compile time does not grow with them
 
 
 def _columns_first(xp: Any, *tables: Any) -> list[Any]:

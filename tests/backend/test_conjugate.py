@@ -172,6 +172,11 @@ def test_a_chance_is_drawn_given_the_count_that_was_summed_out():
     assert_follows(stats.beta.cdf(p, 5, n - 3), stats.uniform)
 
 
+def test_a_count_with_no_upper_limit_is_still_summed_when_its_chance_is_integrated():
+    compiled = Compiled("n ~ dpois(12); p ~ dunif(0, 1); y ~ dbin(p, n)", {"y": 4})
+    assert compiled.integrated == {"p"} and not compiled.target.position.size
+
+
 # Normal effects
 
 REGRESSIONS = ["a + b * x[i]", "inprod(c(1, x[i]), c(a, b))", "-(2 * (-a) - (b + b) * x[i]) / 2"]
@@ -402,6 +407,15 @@ def test_of_large_crossed_effects_only_the_more_numerous_are_integrated():
         {"y": np.random.default_rng(5).normal(size=(70, 60))},
     )
     assert compiled.integrated == {"person"}
+
+
+def test_an_integral_that_would_be_slow_to_compile_is_left_to_the_sampler():
+    compiled = Compiled(
+        """a ~ dnorm(0, 0.01); b ~ dnorm(0, 0.01); P[1:4, 1:4] ~ dwish(R, 4)
+        for (i in 1:20) { y[i, 1:4] ~ dmnorm(a + b * age, P) }""",
+        {"y": np.random.default_rng(9).normal(size=(20, 4)), "age": [8, 8.5, 9, 9.5], "R": np.eye(4)},
+    )
+    assert not compiled.integrated
 
 
 def test_a_precision_with_a_normal_prior_stays_positive():

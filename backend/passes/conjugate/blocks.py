@@ -21,7 +21,8 @@ MOST_NEIGHBOURS = 4_000_000  # pairs of effects in one row; more would take seco
 # An effect with so many times the neighbours of one of them waits for a later level. Each level adds to the
 # compile time, so the second ratio is used only if it breaks up a block of more than a few effects.
 SHARED_RATIOS, FEW_EFFECTS = (2, 1.1), 8
-FEW_ROWS = 8  # tables up to this height are padded to one shape, as each shape adds to the compile time
+# Each shape of table adds to the compile time, so padding may multiply the work by this, and add this.
+MOST_PADDING, FREE_PADDING = 2.5, 2000
 
 
 def _draw(rng: Any, shape: Any, design: Any, others: Any, values: Any, data: Any, weights: Any) -> Any:
@@ -182,11 +183,7 @@ class Layout:
         )
 
     def tables(self) -> Iterator[Tables]:
-        shape_of, _ = label_distinct(
-            size_class(np.maximum(self.heights, FEW_ROWS) * 2, 4),
-            size_class(self.own_widths, 2),
-            size_class(self.shared_widths + 1, 2),
-        )
+        shape_of = self._shapes()
         checksums = self._checksums()
         for blocks in (np.flatnonzero(shape_of == shape) for shape in np.unique(shape_of)):
             own_width, shared_width = self.own_widths[blocks].max(), self.shared_widths[blocks].max()
@@ -203,6 +200,19 @@ class Layout:
             else:  # in the model's order, so that other data give the same program
                 first, table = np.unique(first[table], return_inverse=True)
             yield self._fill(blocks, blocks[first], table)
+
+    def _shapes(self) -> Ids:
+        """Which blocks are padded to one shape: as many as can be without much waste."""
+        sides = self.heights, self.own_widths, self.own_widths + self.shared_widths + 1
+        allowed = MOST_PADDING * np.prod(sides, axis=0).sum() + FREE_PADDING
+        for ratio in (np.inf, 16, 4, 2):
+            shape_of, first = label_distinct(*(size_class(side / side.max(), ratio) for side in sides))
+            padded = np.zeros((len(sides), len(first)), np.intp)
+            for longest, side in zip(padded, sides, strict=True):
+                np.maximum.at(longest, shape_of, side)
+            if padded.prod(axis=0)[shape_of].sum() <= allowed:
+                break
+        return shape_of
 
     def _checksums(self) -> np.ndarray:
         """Equal for blocks that differ only in their data."""

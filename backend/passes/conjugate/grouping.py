@@ -40,6 +40,6 @@ def connected(count: int, tails: Ids, heads: Ids) -> Ids:
     return root
 
 
-def size_class(sizes: Ids, ratio: int) -> Ids:
+def size_class(sizes: Any, ratio: float) -> Ids:
     """Equal for sizes that are within this ratio of each other, and so cheap to pad to one size."""
     return np.ceil(np.log2(sizes) / np.log2(ratio)).astype(np.intp)

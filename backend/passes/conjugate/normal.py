@@ -32,7 +32,14 @@ from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Graph, Ids, Mask, joined
 from dsl.backend.numerics import linalg
 from dsl.backend.numerics.elementary import LOG_SQRT_2PI
-from dsl.backend.passes.conjugate.blocks import MOST_COLUMNS, Layout, TooCostly, choose_blocks
+from dsl.backend.passes.conjugate.blocks import (
+    LOG_INTEGRAL,
+    MOST_COLUMNS,
+    RESIDUALS,
+    Layout,
+    TooCostly,
+    choose_blocks,
+)
 from dsl.backend.passes.conjugate.coupling import Coupling, Scopes, ties_too_much
 from dsl.backend.passes.conjugate.linear import NO_EFFECT, LinearTerms, expand, linear_subset, split_scale
 from dsl.backend.passes.conjugate.squares import NO_BLOCK, Squares, rotated
@@ -42,7 +49,10 @@ from dsl.backend.passes.integrated import Integrated
 # The tables may take this many multiplications for each term that they replace, since the sampler then
 # needs several times fewer steps, or this many in all, which take tens of microseconds.
 WORK_PER_TERM, FREE_WORK = 6, 20_000
-MOST_SHAPES = 8  # of tables that depend on unknowns; each adds about a tenth of a second of compiling
+# Compiling is most of a small model's time. Each step that integrating adds to the program costs some, and a
+# table's own step as much as several. The allowance is greater where there are many effects to be rid of.
+STEPS_PER_TABLE, MANY_EFFECTS = 3, 5
+MOST_STEPS_FOR_FEW, MOST_STEPS_FOR_MANY = 12, 26
 MOST_SUMMED_WORK = 50_000  # a table for every state of some indicators; beyond this they are sampled
 # Under a vague prior a precision underflows or overflows. Within these limits its square does neither,
 # and the density differs only for data of more than 1e60, or less than 1e-60.
@@ -88,7 +98,9 @@ def integrate_normals(
         try:
             integral = _integrate(cone, absorbed, cells, coupling, specialise)
         except TooCostly as refusal:
-            effects[_given_up(graph, cells[refusal.own], cells[refusal.shared])] = False
+            given_up = _given_up(graph, cells[refusal.own], cells[refusal.shared])
+            # Whole statements go, since the sampler is slow to compile for scattered rows.
+            effects[cells[np.isin(graph.owner[cells], graph.owner[given_up])]] = False
             continue
 
         def rest(factors: list[Factor], rows: dict[Factor, Mask] = rows) -> list[Factor]:
@@ -175,7 +187,7 @@ def _integrate(
     """The effects are numbered as they are listed in `cells`."""
     graph = cone.graph
     parts, normalisers = zip(*(_squares_of(graph, factor) for factor in factors), strict=True)
-    squares = Squares.join(list(parts))
+    squares, first_node = Squares.join(list(parts)), len(graph.nodes)
     is_zero = Cells(graph, squares.terms.effect).is_literal(0)
     if (terms := expand(cone, graph.mask(cells), squares.terms[~is_zero])) is None:
         raise TooCostly(np.arange(len(cells)), joined([]))
@@ -188,14 +200,25 @@ def _integrate(
     integral = Integral([normaliser.ids for normaliser in normalisers])
     integral.terms.append(graph.constants([LOG_SQRT_2PI * len(cells)]))
     replaced = [coupling.scopes(len(factor), *factor.parameters) for factor in factors]
-    _integrate_levels(graph, replace(squares, terms=terms), cells, coupling, replaced, integral)
+    squares = replace(squares, terms=terms)
+    _integrate_levels(graph, squares, cells, coupling, replaced, integral)
+    most_steps = MOST_STEPS_FOR_MANY if len(cells) >= MANY_EFFECTS else MOST_STEPS_FOR_FEW
+    if _steps(graph, integral.terms, first_node, coupling.unknowns) > most_steps:
+        is_shared = choose_blocks(squares, len(cells)) == NO_BLOCK
+        raise TooCostly(np.flatnonzero(~is_shared), np.flatnonzero(is_shared))
     return integral
+
+
+def _steps(graph: Graph, outputs: list[Ids], first_node: int, unknowns: Ids) -> int:
+    """What the nodes from this one on add to the program that computes these cells."""
+    added = [part.node.op for part in Cone(graph, outputs, [unknowns]).parts if part.index >= first_node]
+    return sum(STEPS_PER_TABLE if op in (LOG_INTEGRAL, RESIDUALS) else 1 for op in added)
 
 
 def _integrate_levels(
     graph: Graph, squares: Squares, cells: Ids, coupling: Coupling, replaced: list[Scopes], integral: Integral
 ) -> None:
-    work_left, shapes_left = max(FREE_WORK, WORK_PER_TERM * len(squares.terms)), MOST_SHAPES
+    work_left = max(FREE_WORK, WORK_PER_TERM * len(squares.terms))
     while (squares.terms.effect != NO_EFFECT).any():
         block = choose_blocks(squares, len(cells))
         is_own = squares.block_of_terms(block) != NO_BLOCK
@@ -204,8 +227,7 @@ def _integrate_levels(
         next_level = [squares.where(~in_block)]
         for tables in Layout(graph, squares.where(in_block), block).tables():
             work_left -= tables.work * len(tables.design)
-            shapes_left -= tables.work > 0
-            if work_left < 0 or shapes_left < 0:
+            if work_left < 0:
                 raise TooCostly(tables.own, tables.shared)
             scopes = coupling.scopes(len(tables.design), *tables.inputs)
             if (tied := ties_too_much(scopes, replaced)).any():

@@ -114,7 +114,13 @@ class Children:
         first = self.multiplier if form.quantity is Quantity.RATE else valid
         whole = self.factor.distribution
         distribution = Distribution(
-            f"rest of {whole.name}", whole.parameters, log_density, None, whole.support, whole.conditions
+            f"rest of {whole.name}",
+            whole.parameters,
+            log_density,
+            None,
+            whole.support,
+            whole.conditions,
+            whole.discrete,
         )
         return replace(
             self.factor, distribution=distribution, parameters=(first, *self.factor.parameters[1:])
