@@ -195,7 +195,7 @@ class _Lowering:
 def _is_positive_form(expression: ir.Expression | None) -> bool:
     if isinstance(expression, ir.Call) and expression.function in POSITIVE_FUNCTIONS:
         return True
-    value = expression and number(expression)
+    value = number(expression)
     return value is not None and value >= 0
 
 

@@ -196,7 +196,7 @@ def _element(
 
 def _binding_part(bounds: ir.Bounds) -> ir.Bounds | None:
     """An N-mixture's limits, less those that plainly exclude no count."""
-    least = bounds.lower and number(bounds.lower)
+    least = number(bounds.lower)
     lower = None if least is not None and least <= 0 else bounds.lower
     upper = None if bounds.upper == template("1 / 0") else bounds.upper
     return replace(bounds, lower=lower, upper=upper) if lower or upper else None

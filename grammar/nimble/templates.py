@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, reduce
+from itertools import islice
 
 from dsl.grammar import ir
 from dsl.grammar.errors import Error, Span
@@ -12,6 +13,7 @@ from dsl.grammar.parser import parse_expression
 Arguments = dict[str, ir.Expression]
 ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 NEUTRAL = {"+": 0, "-": 0, "*": 1, "/": 1}
+MOST_PARTS = 50_000  # a template may use an argument twice, so nested calls can double at each level
 READABLE_DIGITS = 6  # `1 / (2 * 2)` becomes 0.25, and `1 / 9` stays
 
 template = cache(parse_expression)
@@ -63,7 +65,7 @@ def fitting_form(call: ir.Call, given: Arguments, forms: Sequence[str]) -> ir.Ex
     )
 
 
-def number(expression: ir.Expression) -> float | None:
+def number(expression: ir.Expression | None) -> float | None:
     """The value, if it is written as a number."""
     match expression:
         case ir.Number(value):
@@ -81,7 +83,14 @@ class Filler:
     never_negative: Callable[[ir.Expression], bool] = lambda expression: False
 
     def fill(self, form: str | ir.Expression, values: Mapping[str, ir.Expression]) -> ir.Expression:
-        return self.expand(form, lambda variable: values[variable.name])
+        filled = self.expand(form, lambda variable: values[variable.name])
+        if next(islice(ir.walk(filled), MOST_PARTS, None), None):
+            raise Error(
+                "this call is too large to rewrite",
+                self.span,
+                "Compute its arguments in statements of their own.",
+            )
+        return filled
 
     def expand(
         self, form: str | ir.Expression, value_of: Callable[[ir.Variable], ir.Expression]

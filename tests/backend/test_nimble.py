@@ -237,6 +237,7 @@ def test_two_readings_are_never_guessed(text):
         ("x ~ dnorm(0, sigma = 1)", "no argument called sigma"),
         ("x ~ dnorm(0, sd = 1, sd = 2)", "given sd twice"),
         ("x <- sum(1, na.rm = TRUE)", "no argument called na.rm"),
+        pytest.param("x <- " + "pnorm(0, sd = " * 40 + "s" + ")" * 40, "too large to rewrite", id="nested"),
         ("x[1:3] ~ dCRP(1, size = 3)", "stick_breaking"),
         ("x[1:3] ~ dOcc_v(0.5, 0.5, 3)", "probDetect to be a variable with 1 range"),
         ("x[1:3] ~ dOcc_s(0.5)", "needs its argument probDetect"),
@@ -434,3 +435,19 @@ def test_dcar_proper_has_nimbles_default_weights():
     assert log_joint(model) == pytest.approx(
         stats.multivariate_normal.logpdf(x, cov=np.linalg.inv(precision))
     )
+
+
+def test_any_one_deletion_is_bound_or_gets_our_error():
+    text = code("""
+        logit(a) ~ T(dnorm(0, sd = 2), 0, )
+        if (!s & TRUE) b <- 1 else b <- pnorm(a, 0, 2, log.p = TRUE) + (S[,] %*% v[])[2, 1]
+        one ~ dconstraint(a > 0.6); h ~ dhalfflat(); w[1:2] <- solve(chol(S[,]), diag(S[,]))
+        for (i in 1:2) y[i, 1:2] ~ dHMM(init[1:2], M[1:2, 1:2], M[,], len = 2, 0)""")
+    data, refused = load(DATA | ECOLOGY | {"one": 1, "y": np.ones((2, 2))}), 0
+    bind(parse(text), data)
+    for position in (place for place, character in enumerate(text) if not character.isspace()):
+        try:
+            bind(parse(text[:position] + text[position + 1 :]), data)
+        except dsl.Error:
+            refused += 1
+    assert refused > 200
