@@ -7,6 +7,7 @@ from itertools import pairwise, product
 
 from dsl.backend import distributions
 from dsl.backend.binding.factors import BoundModel
+from dsl.backend.binding.loops import Blocks, relations_in_force
 from dsl.backend.binding.observable import OBSERVABLES
 from dsl.backend.graph.store import UNDEFINED
 from dsl.grammar import ir
@@ -51,11 +52,18 @@ class Diagram:
     orders: dict[tuple[str, str], ir.Constrain] = field(default_factory=dict)  # from lower to higher
 
 
+def relations_shown(program: ir.Program, bound: BoundModel | None) -> list[tuple[ir.Relation, Blocks]]:
+    """With data, a branch of an `if` that they rule out is left out."""
+    if bound is None:
+        return list(ir.relations(program.model))
+    return relations_in_force(program.model, bound.data, bound.dialect)
+
+
 def diagram_of(program: ir.Program, bound: BoundModel | None) -> Diagram:
     """Without data, only the constants are known to be observed."""
     relations = [
         (relation, tuple(block for block in blocks if isinstance(block, ir.Loop)))
-        for relation, blocks in ir.relations(program.model)
+        for relation, blocks in relations_shown(program, bound)
     ]
     definitions = [
         (relation, loops) for relation, loops in relations if not isinstance(relation, ir.Constrain)

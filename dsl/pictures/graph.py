@@ -12,7 +12,7 @@ from dsl.grammar.errors import Error
 from dsl.grammar.files import FilePath
 from dsl.grammar.limits import Limit
 from dsl.grammar.printer import format_expression
-from dsl.pictures.diagram import Node, diagram_of
+from dsl.pictures.diagram import Node, diagram_of, relations_shown
 from dsl.pictures.extra import MissingTool, require
 from dsl.pictures.notation import Notation
 from dsl.writing import write_bytes
@@ -39,7 +39,7 @@ class GraphicalModel:
         require("graphviz")
         from graphviz import Digraph
 
-        relations = [relation for relation, _ in ir.relations(program.model)]
+        relations = [relation for relation, _ in relations_shown(program, bound)]
         GRAPH_STATEMENTS.check(len(relations), "this graph")
         self.diagram, self._notation, self._bound = diagram_of(program, bound), Notation(program), bound
         self._numbers = count()

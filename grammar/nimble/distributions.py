@@ -9,7 +9,8 @@ from itertools import product
 from typing import cast
 
 from dsl.grammar import ir
-from dsl.grammar.nimble.templates import Filler, fitting_form, in_order, matched
+from dsl.grammar.errors import Error
+from dsl.grammar.nimble.templates import Filler, fitting_form, matched
 
 
 def _by_spread(form: str, precision: str, deviation: str, variance: str) -> list[str]:
@@ -144,7 +145,8 @@ def half_flat(statement: ir.Stochastic) -> ir.Stochastic:
 def constraint(statement: ir.Stochastic) -> ir.If:
     """`one ~ dconstraint(a < b)` restricts the prior where the data give `one` as 1, and not where 0."""
     span = statement.span
-    (condition,) = in_order(statement.distribution, ["cond"]).arguments
+    if (condition := matched(statement.distribution, ["cond"]).get("cond")) is None or statement.bounds:
+        raise Error("dconstraint takes one condition, and no bounds", span)
     inequalities = _inequalities(condition) or [
         (ir.Call("==", (condition, ir.Number(1, span=span)), span=span), ">", ir.Number(0, span=span))
     ]

@@ -16,6 +16,7 @@ from dsl.grammar.data import load
 from dsl.grammar.dialect import reading
 from dsl.grammar.parser import parse
 from dsl.grammar.printer import format_program
+from dsl.pictures.diagram import relations_shown
 
 from .formulas import constants, fold
 
@@ -176,6 +177,7 @@ def test_a_branch_that_is_not_taken_needs_nothing():
     fit = dsl.sample(code(text), {"random": 0}, draws=10, seed=1, progress=False)
     assert fit["b"].shape == fit["m"].shape
     assert "tau" not in fit.summary().index
+    assert len(relations_shown(fit.model.bound.program, fit.model.bound)) == 2
 
 
 @pytest.mark.parametrize(
@@ -238,6 +240,8 @@ def test_two_readings_are_never_guessed(text):
         ("x ~ dnorm(0, sd = 1, sd = 2)", "given sd twice"),
         ("x <- sum(1, na.rm = TRUE)", "no argument called na.rm"),
         pytest.param("x <- " + "pnorm(0, sd = " * 40 + "s" + ")" * 40, "too large to rewrite", id="nested"),
+        ("x ~ dconstraint(1, 2)", "too many arguments"),
+        ("x ~ dconstraint()", "takes one condition"),
         ("x[1:3] ~ dCRP(1, size = 3)", "stick_breaking"),
         ("x[1:3] ~ dOcc_v(0.5, 0.5, 3)", "probDetect to be a variable with 1 range"),
         ("x[1:3] ~ dOcc_s(0.5)", "needs its argument probDetect"),
