@@ -46,9 +46,9 @@ from dsl.backend.passes.conjugate.squares import NO_BLOCK, Squares, rotated
 from dsl.backend.passes.conjugate.stand_ins import is_plain, stand_in, without_first_parameter
 from dsl.backend.passes.integrated import Integrated
 
-# The tables may take this many multiplications for each term that they replace, since the sampler then
-# needs several times fewer steps, or this many in all, which take tens of microseconds.
-WORK_PER_TERM, FREE_WORK = 6, 20_000
+# The tables may take this many multiplications for each use of an effect in the model, since the sampler
+# then needs several times fewer steps, or this many in all, which take tens of microseconds.
+WORK_PER_USE, FREE_WORK = 4, 20_000
 # Compiling is most of a small model's time. Each step that integrating adds to the program costs some, and a
 # table's own step as much as several. The allowance is greater where there are many effects to be rid of.
 STEPS_PER_TABLE, MANY_EFFECTS = 3, 5
@@ -102,19 +102,18 @@ def integrate_normals(
             # Whole statements go, since the sampler is slow to compile for scattered rows.
             effects[cells[np.isin(graph.owner[cells], graph.owner[given_up])]] = False
             continue
-
-        def rest(factors: list[Factor], rows: dict[Factor, Mask] = rows) -> list[Factor]:
-            return [
-                part
-                for factor in factors
-                for part in (factor.where(~rows[factor]) if factor in rows else [factor])
-            ]
-
         conditions = [_conditions(graph, factor) for factor in absorbed]
         potentials = [*roles.potentials, *((ids, absorbed[0].span) for ids in integral.terms)]
-        observed = rest(roles.observed) + conditions
-        return replace(roles, observed=observed, sampled=rest(roles.sampled), potentials=potentials), integral
+        observed, sampled = _less(roles.observed, rows) + conditions, _less(roles.sampled, rows)
+        return replace(roles, observed=observed, sampled=sampled, potentials=potentials), integral
     return roles, Integral()
+
+
+def _less(factors: list[Factor], rows: dict[Factor, Mask]) -> list[Factor]:
+    """The factors without the given rows of some of them."""
+    return [
+        part for factor in factors for part in factor.where(~rows.get(factor, np.zeros(len(factor), bool)))
+    ]
 
 
 def _is_normal(graph: Graph, factor: Factor) -> bool:
@@ -218,7 +217,7 @@ def _steps(graph: Graph, outputs: list[Ids], first_node: int, unknowns: Ids) -> 
 def _integrate_levels(
     graph: Graph, squares: Squares, cells: Ids, coupling: Coupling, replaced: list[Scopes], integral: Integral
 ) -> None:
-    work_left = max(FREE_WORK, WORK_PER_TERM * len(squares.terms))
+    work_left = max(FREE_WORK, WORK_PER_USE * int((squares.terms.effect != NO_EFFECT).sum()))
     while (squares.terms.effect != NO_EFFECT).any():
         block = choose_blocks(squares, len(cells))
         is_own = squares.block_of_terms(block) != NO_BLOCK
