@@ -35,7 +35,13 @@ _importing_process = os.getpid()
 @contextmanager
 def calling() -> Iterator[None]:
     """The settings under which compiled code is called. Infinite densities are ordinary to us."""
-    with jax.enable_x64(), jax.transfer_guard("allow"), jax.debug_nans(False), jax.debug_infs(False):
+    with (
+        jax.enable_x64(),
+        jax.disable_jit(False),
+        jax.transfer_guard("allow"),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+    ):
         yield
 
 
@@ -44,7 +50,6 @@ def own_settings() -> Iterator[None]:
     """The settings under which our code is traced, whatever the user has chosen for their own."""
     with (
         calling(),
-        jax.disable_jit(False),
         jax.numpy_dtype_promotion("standard"),
         jax.numpy_rank_promotion("allow"),
         jax.check_tracer_leaks(False),

@@ -43,11 +43,12 @@ def approach(
     runner: Runner, settings: Floats, given: list[Floats], count: int, rng: np.random.Generator
 ) -> list[Chain]:
     """`count` chains. The first ones go on from the given starts."""
+    tuning = runner.first_tuning(settings)
     starts = [*given, *find_starts(runner.target, settings, max(count, 4) + 1, rng, known=given)]
-    scouts, masses = scout(runner, settings, np.array(starts), -np.inf, rng)
+    scouts, masses = scout(runner, tuning, np.array(starts), -np.inf, rng)
     if competitive(masses, runner.size).mean() <= 0.5:
         others = find_starts(runner.target, settings, EXTRA_SCOUTS, rng, known=starts)
-        more, more_masses = scout(runner, settings, others, masses.max(), rng)
+        more, more_masses = scout(runner, tuning, others, masses.max(), rng)
         scouts, masses = scouts + more, np.append(masses, more_masses)
     chosen = np.resize(np.flatnonzero(competitive(masses, runner.size)), count)
     if masses.argmax() not in chosen:
@@ -60,7 +61,7 @@ def approach(
 
 def scout(
     runner: Runner,
-    settings: Floats,
+    like: Tuning,
     starts: Floats,
     best_mass: float,
     rng: np.random.Generator,
@@ -68,12 +69,14 @@ def scout(
 ) -> tuple[list[Chain], Floats]:
     """Short runs, each with a diagonal metric of its own, while they rise fast enough to matter.
 
-    Returns the scouts and the rough log mass around each. `scales` are guesses for the smooth coordinates.
+    Returns the scouts and the rough log mass around each. They take `like`'s settings and strides.
+    `scales` are guesses for the smooth coordinates.
     """
     smooth, count = runner.smooth, len(starts)
     usual_log_step = -0.25 * np.log(smooth + 1) - 0.5  # what suits a standard normal of this size
     tuning = replace(
-        runner.first_tuning(settings),
+        runner.first_tuning(like.settings),
+        strides=like.strides,
         widths=4
         + np.abs(starts[:, smooth:]).max(axis=0),  # between walls, coordinates keep the model's units
         lengths=(SCOUT_LENGTH,),

@@ -13,8 +13,11 @@ Evaluate = Callable[
 MEMORY = 6  # steps from which the curvature is learnt; the usual choice
 ENOUGH_GAIN = 0.02  # of log density: a mode's height matters only to within far more than this
 SUFFICIENT_SHARE = 1e-4  # of the gain that the slope promises, for a step to be taken (Armijo's rule)
-GROWTH = 4.0  # how fast steps lengthen where the density is not curved downwards, and shorten after a miss
-LEAST_SHARE = 1e-7  # of a step: a climb that cannot take even this much stands at a wall or on a kink
+GROWTH = 4.0  # a step is at most this many times the last one, and a miss shortens it as much
+TOO_SHORT = (
+    0.6  # a step to a parabola's top gains half of what the slope promises; on an exponential wall, 0.63
+)
+LEAST_REACH = 1e-7  # of a scale: a climb that cannot move even so far stands at a wall or on a kink
 
 
 class Climbs(NamedTuple):
@@ -32,70 +35,80 @@ def climb(
     """
     points, heights, gradients = (array.copy() for array in start)
     smooth, live = gradients.shape[1], np.flatnonzero(np.isfinite(heights) & scales.any(axis=1))
-    slopes = (gradients * scales)[live]
-    moves, turns = np.zeros((2, MEMORY, len(live), smooth))  # the last steps, and the falls of the slope
-    inverse_products = np.zeros((MEMORY, len(live), 1))
+    if not live.size:
+        return start
     with np.errstate(all="ignore"):
-        stiffness = np.maximum(
-            np.abs(slopes).max(axis=1, keepdims=True, initial=0), 1e-6
-        )  # a first step of 1
-        shares, calm = np.ones((len(live), 1)), np.zeros(len(live), int)
-        for number in range(rounds):
-            if not live.size:
-                break
-            newest_first = [(number - 1 - age) % MEMORY for age in range(min(number, MEMORY))]
-            step = shares * _direction(slopes, stiffness, moves, turns, inverse_products, newest_first)
-            trial = points[live]
+        searches = _Searches((gradients * scales)[live])
+        for _ in range(rounds):
+            step, trial = searches.next_steps(), points[live]
             trial[:, :smooth] += step * scales[live]
             height, gradient = evaluate(trial)
-            gain, promised = height - heights[live], _dot(step, slopes)[:, 0]
-            taken = (gain >= SUFFICIENT_SHARE * promised) & (promised > 0)
-
-            slot, new_slopes = number % MEMORY, gradient * scales[live]
-            turn = slopes - new_slopes
-            product, size = _dot(step, turn), _dot(turn, turn)
-            curved = taken[:, None] & (product > 0) & np.isfinite(size / product)
-            moves[slot], turns[slot] = np.where(curved, step, 0), np.where(curved, turn, 0)
-            inverse_products[slot] = np.where(curved, 1 / product, 0)
-            stiffness = np.where(
-                curved, size / product, np.where(taken[:, None], stiffness / GROWTH, stiffness)
-            )
-            # A step that gains nearly all that the slope promised was too short, as on an exponential wall.
-            longest = np.where(gain > 0.6 * promised, np.inf, 1)[:, None]
-            shares = np.where(taken[:, None], np.minimum(2 * shares, longest), shares / GROWTH)
-            shares = np.where(curved & (shares < 1), np.minimum(1, shares * GROWTH), shares)
-
+            taken = searches.learn(step, height - heights[live], gradient * scales[live])
             moved = live[taken]
             points[moved], heights[moved], gradients[moved] = trial[taken], height[taken], gradient[taken]
-            slopes[taken] = new_slopes[taken]
-            calm = np.where(taken, np.where(curved[:, 0] & (gain < ENOUGH_GAIN), calm + 1, 0), calm)
-            going = (calm < 3) & (shares[:, 0] > LEAST_SHARE) & ~done(points[live])
+            going = searches.unfinished & ~done(points[live])
+            if not going.any():
+                break
             if not going.all():
-                live, slopes, stiffness, shares, calm = (
-                    x[going] for x in (live, slopes, stiffness, shares, calm)
-                )
-                moves, turns, inverse_products = (x[:, going] for x in (moves, turns, inverse_products))
+                live = live[going]
+                searches.keep(going)
     return Climbs(points, heights, gradients)
+
+
+class _Searches:
+    """What each climb knows of the density, in units of its scales. Every array has a row for each climb."""
+
+    def __init__(self, slopes: Floats) -> None:
+        count = len(slopes)
+        self.slopes = slopes
+        self.stiffness = np.maximum(
+            np.abs(slopes).max(axis=1, keepdims=True), 1e-6
+        )  # makes a first step of 1
+        self.reach, self.boldness = np.ones((2, count, 1))
+        self.calm = np.zeros(count, int)  # steps in a row that gained next to nothing
+        # The last steps, newest first, each with the fall of the slope along it and 1 / their product.
+        self.history: list[tuple[Floats, Floats, Floats]] = []
+
+    def next_steps(self) -> Floats:
+        """The slopes times the inverse of the curvature, by Nocedal's two loops."""
+        direction, amounts = self.slopes * self.boldness, []
+        for move, turn, inverse_product in self.history:
+            amounts.append(inverse_product * _dot(move, direction))
+            direction -= amounts[-1] * turn
+        direction /= self.stiffness
+        for (move, turn, inverse_product), amount in zip(self.history[::-1], amounts[::-1], strict=True):
+            direction += (amount - inverse_product * _dot(turn, direction)) * move
+        return direction * np.minimum(1, self.reach / np.abs(direction).max(axis=1, keepdims=True))
+
+    def learn(self, step: Floats, gain: Floats, slopes: Floats) -> Mask:
+        """Returns which steps are taken."""
+        promised, gain = _dot(step, self.slopes), gain[:, None]
+        taken = (gain >= SUFFICIENT_SHARE * promised) & (promised > 0)
+        turn = self.slopes - slopes
+        product = _dot(step, turn)
+        stiffness = _dot(turn, turn) / product
+        curved = taken & (product > 0) & np.isfinite(stiffness)
+        pair = np.where(curved, step, 0), np.where(curved, turn, 0), np.where(curved, 1 / product, 0)
+        self.history = [pair, *self.history[: MEMORY - 1]]
+        self.stiffness = np.where(curved, stiffness, np.where(taken, self.stiffness / GROWTH, self.stiffness))
+        self.slopes = np.where(taken, slopes, self.slopes)
+
+        length, too_short = np.abs(step).max(axis=1, keepdims=True), gain > TOO_SHORT * promised
+        self.reach = np.where(taken, np.maximum(self.reach, GROWTH * length), length / GROWTH)
+        self.boldness = np.where(taken & too_short, 2 * self.boldness, 1)
+        level = (gain < ENOUGH_GAIN) & ~too_short
+        self.calm = np.where(taken[:, 0], np.where(level[:, 0], self.calm + 1, 0), self.calm)
+        return taken[:, 0]
+
+    @property
+    def unfinished(self) -> Mask:
+        return (self.calm < 3) & (self.reach[:, 0] > LEAST_REACH)
+
+    def keep(self, rows: Mask) -> None:
+        for name in ("slopes", "stiffness", "reach", "boldness", "calm"):
+            setattr(self, name, getattr(self, name)[rows])
+        self.history = [(move[rows], turn[rows], inverse[rows]) for move, turn, inverse in self.history]
 
 
 def _dot(first: Floats, second: Floats) -> Floats:
     return np.einsum("ij,ij->i", first, second)[:, None]
-
-
-def _direction(
-    slopes: Floats,
-    stiffness: Floats,
-    moves: Floats,
-    turns: Floats,
-    inverse_products: Floats,
-    slots: list[int],
-) -> Floats:
-    """The slopes times the inverse of the curvature, by Nocedal's two loops."""
-    direction, amounts = slopes.copy(), {}
-    for slot in slots:
-        amounts[slot] = inverse_products[slot] * _dot(moves[slot], direction)
-        direction -= amounts[slot] * turns[slot]
-    direction /= stiffness
-    for slot in reversed(slots):
-        direction += (amounts[slot] - inverse_products[slot] * _dot(turns[slot], direction)) * moves[slot]
-    return direction

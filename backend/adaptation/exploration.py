@@ -70,7 +70,7 @@ class Exploration:
             searched.append((waiting or heavy)[0])
             before = list(self.known)
             for visitor, trace in self._visitors(searched[-1], first=len(searched) == 1):
-                if self._is_new(trace):
+                if self._is_new(trace) and not self._is_within_reach(visitor, searched[-1]):
                     self._add(self._settle(visitor))
             fruitful = any(region not in before for region in self._heavy(WORTH_REPEATING))
         regions = self._heavy(NEGLIGIBLE)
@@ -100,6 +100,16 @@ class Exploration:
     def _is_new(self, trace: Trace) -> bool:
         positions, gradients = (array.reshape(1, trace.statistics[..., 0].size, -1) for array in trace[:2])
         return all(region.lacks(positions, gradients)[0] for region in self.known)
+
+    def _is_within_reach(self, visitor: Chain, base: Region) -> bool:
+        """Whether chains that are tuned for the region soon get there from the visitor's place.
+
+        If so, the region's chains get to that place as often as its mass deserves, since kernels are reversible.
+        """
+        log_steps = np.array([base.log_step])
+        chains = [Chain(visitor.position, own, base.tuning, log_steps) for own in self.rng.spawn(SETTLERS)]
+        later = self.runner.advance(chains, 2 * VISIT).select(np.s_[:, VISIT:])
+        return not base.lacks(later.positions, later.gradients).any()
 
     def _add(self, region: Region) -> None:
         if not self.known:
@@ -135,7 +145,7 @@ class Exploration:
         scouts = []
         if chosen:
             scouts = scout(
-                runner, self.settings, found.points[chosen], -np.inf, self.rng, found.scales[chosen]
+                runner, base.tuning, found.points[chosen], -np.inf, self.rng, found.scales[chosen]
             )[0]
         if first:
             scouts += self._fresh_scouts(base)
@@ -159,7 +169,7 @@ class Exploration:
         if runner.smooth == runner.size or not (count := min(2 * VISITORS, int(self.work / scout_work))):
             return []
         starts = find_starts(runner.target, self.settings, count, self.rng, known=[base.centre])
-        return scout(runner, self.settings, starts, _rough_mass(base), self.rng)[0]
+        return scout(runner, base.tuning, starts, _rough_mass(base), self.rng)[0]
 
     def _is_precise(self, point: Floats) -> bool:
         target, points = self.runner.target, np.array([point, self.known[0].centre])

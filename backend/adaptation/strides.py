@@ -11,20 +11,19 @@ from dsl.backend.graph.store import Floats, Ids, Mask
 from dsl.backend.kernels.walking import STRIDES
 from dsl.backend.runtime.chains import Chain, Runner, retune
 
-ROUNDS, ROUND_ITERATIONS = 4, 100  # each round is half as long again, and sees further with better strides
+ROUNDS, ROUND_ITERATIONS = 6, 25  # each round is half as long again, and sees further with better strides
+ADAPTING = 0.1  # the gain of the step size meanwhile
 SLOW_DIRECTIONS = 4  # half of the strides go far along these, which the other kernels hardly move in
 BEST_STEP = 2.4  # a random walk on a normal does best at this many standard deviations, over all directions
 
 
-def learn_strides(runner: Runner, chains: list[Chain], draws: Floats, rng: np.random.Generator) -> None:
-    """`draws` are the chains' so far, as (chains, draws, size)."""
-    for number in range(ROUNDS + 1):
+def learn_strides(runner: Runner, chains: list[Chain], rng: np.random.Generator) -> None:
+    draws = runner.advance(chains, ROUND_ITERATIONS, gains=ADAPTING).positions
+    for number in range(1, ROUNDS + 1):
         retune(chains, strides=draw_strides(draws, runner.target.is_count, rng))
-        if number < ROUNDS:
-            more = runner.advance(
-                chains, round(ROUND_ITERATIONS * 1.5**number), with_gradients=False
-            ).positions
-            draws = np.concatenate([draws[:, -more.shape[1] :], more], axis=1)
+        more = runner.advance(chains, round(ROUND_ITERATIONS * 1.5**number), gains=ADAPTING).positions
+        draws = np.concatenate([draws[:, -more.shape[1] // 2 :], more], axis=1)
+    retune(chains, strides=draw_strides(draws, runner.target.is_count, rng))
 
 
 def draw_strides(draws: Floats, is_count: Mask, rng: np.random.Generator) -> Floats:

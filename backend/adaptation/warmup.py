@@ -10,6 +10,7 @@ from dsl.backend.adaptation.approach import competitive, log_masses
 from dsl.backend.adaptation.centring import recentre
 from dsl.backend.adaptation.length import WIDE_SPREAD, choose_length
 from dsl.backend.adaptation.metric import estimate_metric
+from dsl.backend.adaptation.strides import draw_strides
 from dsl.backend.kernels.protocol import Statistic, unresolved_divergences
 from dsl.backend.kernels.tuning import Metric
 from dsl.backend.runtime.chains import Chain, Runner, Trace, retune
@@ -129,16 +130,17 @@ def _tune_shape(runner: Runner, chains: list[Chain], trace: Trace, recentring: b
     if smooth < runner.size:
         spread = trace.positions[..., smooth:].std(axis=1).mean(axis=0)
         retune(chains, widths=np.where(spread > 0, WIDTH_IN_SDS * spread, tuning.widths))
-    if not smooth:
-        return
     # Eight draws a coordinate estimate a metric well, and the linear algebra must not outlast the window.
-    wanted = np.clip(8 * smooth, 500, 1600) * (2 if count > USUAL_ITERATIONS else 1)
-    wanted = min(wanted, TRACE_VALUES // smooth) // len(trace.positions) + 1
+    wanted = np.clip(8 * runner.size, 500, 1600) * (2 if count > USUAL_ITERATIONS else 1)
+    wanted = min(wanted, TRACE_VALUES // runner.size) // len(trace.positions) + 1
     kept = np.unique(np.linspace(count // 8, count - 1, min(wanted, count)).astype(int))
     positions, gradients = trace.positions[:, kept], trace.gradients[:, kept]
-    if runner.target.standardised.size and recentring:
+    if smooth and runner.target.standardised.size and recentring:
         positions, gradients = recentre(runner, chains, positions, gradients)
-    retune(chains, metrics=(estimate_metric(positions[..., :smooth], gradients, tuning.metric.scale),))
+    if smooth:
+        retune(chains, metrics=(estimate_metric(positions[..., :smooth], gradients, tuning.metric.scale),))
+    if tuning.strides is not None and positions[..., 0].size > 2 * runner.size:  # fewer span too little
+        retune(chains, strides=draw_strides(positions, runner.target.is_count, chains[0].rng))
 
 
 def _tune_caution(chains: list[Chain], trace: Trace) -> None:

@@ -1,6 +1,7 @@
 """Build a target's kernels, and join them in one loop."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ from dsl.backend.lowering.target import Target
 LOOP_OVERHEAD, WORK_PER_COORDINATE, WORK_PER_RANDOM_COORDINATE = 300, 10, 30
 EVALUATIONS_PER_SLICE = 4
 MOST_WALKED = 300  # coordinates: a random walk needs the square of that many steps to learn their covariance
+TRIES_PER_COORDINATE = 3  # a well-tuned walk makes one independent draw in about so many
+MANY_COLOURS = 16
 # A call's rows stay in the processor's cache, and are still enough to hide the cost of the call.
 CALL_VALUES, LEAST_ROWS, MOST_ROWS = 200_000, 8, 256
 
@@ -71,15 +74,34 @@ def can_walk(target: Target, sweeps: Sequence[Part]) -> bool:
     return len(target.position) <= MOST_WALKED and any(isinstance(part.kernel, Slice) for part in sweeps)
 
 
+def should_walk(target: Target, sweeps: Sequence[Part]) -> bool:
+    """Whether coordinates share so many terms that slices take them nearly one at a time, at great cost."""
+    colours = [
+        len(SweepData.from_flat(part.data).owners) for part in sweeps if isinstance(part.kernel, Slice)
+    ]
+    return can_walk(target, sweeps) and colours[0] >= MANY_COLOURS
+
+
+def _with_walk(target: Target, sweeps: Sequence[Part], walking: bool) -> list[Part]:
+    """A walk gets the tries that it needs to cross the posterior, and slices at most half as much work."""
+    size = len(target.position)
+    work = TRIES_PER_COORDINATE * size * gradient_work(target) / 2  # a value costs half of a gradient
+    parts = []
+    for part in sweeps:
+        if isinstance(part.kernel, Slice):
+            share = min(1.0, work / 2 / part.work)
+            part = Part(replace(part.kernel, share=share), part.data, part.work * (share if walking else 1))
+        parts.append(part)
+    return [*parts, Part(Walk(size, TRIES_PER_COORDINATE * size), work=work * walking)]
+
+
 def assemble(target: Target, sweeps: Sequence[Part], tuning: Tuning) -> tuple[Loop, Floats, float]:
     """The loop that serves this tuning, its packed data, and an iteration's work beside its leapfrogs."""
     size, regions, gradient = len(target.position), len(tuning.metrics), gradient_work(target)
+    walking = tuning.strides is not None
     parts = [Part(Jump(), work=2 * gradient)] if regions > 1 else []
-    parts += sweeps
-    if tuning.strides is not None:
-        # It gets as much work as the sweeps, and at least the steps that it needs to cross the posterior.
-        tries = 2 ** round(np.log2(max(3 * size, sum(part.work for part in sweeps) / gradient)))
-        parts.append(Part(Walk(size, tries), work=tries * gradient / 2))
+    # Where a walk is sure to come, it is in the loop from the start, which saves compiling twice.
+    parts += _with_walk(target, sweeps, walking) if walking or should_walk(target, sweeps) else sweeps
     parts.append(Part(Hamiltonian(target.smooth, regions) if target.smooth else Renewal(), work=gradient))
 
     kernels = tuple(part.kernel for part in parts)

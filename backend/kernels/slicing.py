@@ -1,7 +1,7 @@
 """Slice updates (Neal, 2003, by shrinkage), which need no gradient and suit any range."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -36,13 +36,17 @@ class Search(NamedTuple):
 class Slice:
     code: DensityCode  # the terms that its coordinates affect
     smooth: int
-    noise_width = 0
+    # Only NumPy reads this, so it is no part of the compiled code's key.
+    share: float = field(
+        default=1.0, repr=False
+    )  # of the iterations in which it runs, once a walk has its strides
+    noise_width = 1
 
     def parameters(self, tuning: Tuning) -> Sequence[Any]:
         return tuning.widths, tuning.sweeping
 
     def draw_noise(self, rng: np.random.Generator, tuning: Tuning, pace: Pace, out: Floats) -> None:
-        pass
+        out[:, 0] = rng.random(len(out)) < (1 if tuning.strides is None else self.share)
 
     def step(self, state: ChainState, inputs: Inputs) -> ChainState:
         data, (widths, sweeping), key = SweepData.from_flat(inputs.data), inputs.parameters, inputs.key()
@@ -81,6 +85,8 @@ class Slice:
             start = Search(jnp.zeros((), "int32"), data.colours == colour, current, current, current, current)
             return lax.while_loop(unfinished, attempt, start).values
 
-        colours = jnp.where(inputs.active & sweeping, len(data.owners), 0).astype("int32")
+        colours = jnp.where(inputs.active & sweeping & (inputs.noise[0] == 1), len(data.owners), 0).astype(
+            "int32"
+        )
         stepwise = lax.fori_loop(0, colours, update, state.position[self.smooth :])
         return state._replace(position=jnp.concatenate([moving, stepwise]), fresh=jnp.zeros((), bool))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsl.backend.graph.store import Floats
-from dsl.backend.kernels.assembly import assemble, can_walk, gradient_work, sweeps_of
+from dsl.backend.kernels.assembly import assemble, can_walk, gradient_work, should_walk, sweeps_of
 from dsl.backend.kernels.packing import pack
 from dsl.backend.kernels.protocol import Pace, Statistic
 from dsl.backend.kernels.tuning import Metric, Tuning
@@ -65,7 +65,7 @@ class Runner:
         self.work = 0.0  # values computed so far: a measure of cost that does not vary from run to run
         self.gradient_work, self.sweeps = gradient_work(target), sweeps_of(target)
         self.sweep_work = sum(part.work for part in self.sweeps)
-        self.can_walk = can_walk(target, self.sweeps)
+        self.can_walk, self.should_walk = can_walk(target, self.sweeps), should_walk(target, self.sweeps)
         self._engines: dict[tuple[int, bool], tuple[Engine, float]] = {}
         self._packed = lru_cache(maxsize=4)(lambda engine, tuning: engine.loop.packed(tuning))
 

@@ -47,6 +47,8 @@ class Ensemble:
             chains = approach(runner, settings, starts, request.chains, rng)
             check_window(target, np.array([chain.position for chain in chains]), settings, rng)
         ensemble = cls(runner, chains, request, rng, request.thin)
+        if runner.should_walk:
+            ensemble.start_walking()
         ensemble.adapt(request.warmup)
         return ensemble
 
@@ -98,8 +100,6 @@ class Ensemble:
                 assert iterations
                 return refit(runner, chains, self.regions, iterations)
             trace = warm_up(runner, chains, iterations, report)
-            if self.tuning.strides is not None:  # the centring has changed under them
-                return self.start_walking(trace.positions)
             request.report("looking for other modes", 0, 0)
             exploration = Exploration(runner, chains, trace, self.rng)
             regions, self.left_out = exploration.search()
@@ -115,11 +115,11 @@ class Ensemble:
                 runner.target, np.array([c.position for c in chains]), self.tuning.settings, self.rng
             )
 
-    def start_walking(self, draws: Floats) -> None:
+    def start_walking(self) -> None:
         self.parts = []
         with self.request.timed("warmup"):
             self.request.report("learning joint moves", 0, 0)
-            learn_strides(self.runner, self.chains, draws, self.rng)
+            learn_strides(self.runner, self.chains, self.rng)
 
     def take_more_care(self, caution: int) -> None:
         self.parts = []

@@ -107,7 +107,7 @@ class _Stopping:
         if not poor or affordable < 3:
             return False
         if self.runner.can_walk and tuning.strides is None:
-            ensemble.start_walking(run.positions)
+            ensemble.start_walking()
             return True
         if self.retunings < MOST_RETUNINGS and affordable > 5:
             self.retunings += 1

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import dsl
+from dsl.backend import xla
 from dsl.backend.runtime import executables
 
 pytestmark = pytest.mark.filterwarnings("ignore::dsl.SamplingWarning")
@@ -70,3 +71,20 @@ def test_processes_fill_it_at_once(compiled):
     processes = [subprocess.Popen([sys.executable, "-c", code]) for _ in range(3)]
     assert [each.wait() for each in processes] == [0, 0, 0]
     assert draws().mean() == pytest.approx(1, abs=0.1) and not compiled and len(entries()) == 1
+
+
+def test_an_entry_serves_no_other_processor(compiled, monkeypatch):
+    draws()
+    monkeypatch.setattr(xla, "_features", lambda: ["flags : fpu"])
+    draws()
+    assert len(compiled) == 2
+
+
+def test_nothing_that_came_from_jaxs_own_cache_is_kept(tmp_path):
+    code = f"import dsl; dsl.sample({MODEL!r}, {{'y': (1, 2)}}, draws=20, progress=False)"
+    settings = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "jax"), "DSL_CACHE_DIR": str(tmp_path / "dsl")}
+    assert (
+        subprocess.run([sys.executable, "-W", "ignore", "-c", code], env=os.environ | settings).returncode
+        == 0
+    )
+    assert not list(tmp_path.glob("dsl/programs/*"))

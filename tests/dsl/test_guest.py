@@ -2,16 +2,18 @@
 
 import asyncio
 import gc
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
 import dsl
-from dsl.backend.runtime import engine
+from dsl.backend.runtime import engine, executables
 
 MODEL = "model { a ~ dnorm(0, 1)  k ~ dunif(0, 2)  y ~ dnorm(a + step(k - 1), 1) }"
 SCRIPT = f"""
@@ -62,4 +64,28 @@ def test_vectorised_chains_give_the_same_posterior(monkeypatch):
 def test_a_device_that_is_absent_is_named(monkeypatch):
     monkeypatch.setenv("DSL_DEVICE", "abacus")
     with pytest.raises(dsl.Error, match="DSL_DEVICE is 'abacus'"):
+        total(1)
+
+
+def test_the_users_settings_of_jax_do_not_reach_the_sampler(tmp_path, monkeypatch):
+    monkeypatch.setenv("DSL_CACHE_DIR", str(tmp_path))
+    usual = total(1)
+    monkeypatch.setenv("DSL_CACHE_DIR", str(tmp_path / "empty"))
+    monkeypatch.setattr(executables, "_in_memory", {})
+    with (
+        jax.numpy_dtype_promotion("strict"),
+        jax.numpy_rank_promotion("raise"),
+        jax.disable_jit(),
+        jax.transfer_guard("disallow"),
+        jax.check_tracer_leaks(),
+        jax.debug_infs(True),
+        jax.default_prng_impl("rbg"),
+    ):
+        assert total(1) == usual
+
+
+def test_a_forked_process_is_refused_and_does_not_hang(monkeypatch):
+    total(1)
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    with pytest.raises(dsl.Error, match="forked"):
         total(1)

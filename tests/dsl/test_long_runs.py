@@ -174,3 +174,11 @@ def test_a_state_in_other_coordinates_gives_way_to_a_new_warm_up_from_the_draws(
 def test_other_processes_give_the_same_draws():
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         assert_same(sample(), sample(executor=pool))
+
+
+def test_damage_inside_a_checkpoint_is_noticed_and_the_leg_run_again(tmp_path):
+    whole = sample(checkpoint=tmp_path / "run")
+    with contextlib.closing(sqlite3.connect(tmp_path / "run")) as file, file:
+        for key, content in file.execute("select key, content from legs").fetchall()[-4:]:
+            file.execute("update legs set content = ? where key = ?", [content[:-512] + bytes(512), key])
+    assert_same(whole, sample(checkpoint=tmp_path / "run"))

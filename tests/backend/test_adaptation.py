@@ -1,0 +1,65 @@
+"""What warm-up learns, where the right answer is known."""
+
+import numpy as np
+import pytest
+
+import dsl
+from dsl.backend.adaptation.approach import approach
+from dsl.backend.adaptation.metric import estimate_metric
+from dsl.backend.adaptation.regions import Region, compare_masses, fit_charts
+from dsl.backend.adaptation.start import first_settings
+from dsl.backend.adaptation.warmup import warm_up
+from dsl.backend.kernels.protocol import Statistic
+from dsl.backend.lowering.target import compile_target
+from dsl.backend.runtime.chains import Runner
+
+
+def warmed_up(body, data, starts=()):
+    model, rng = dsl.compile(f"model {{ {body} }}", data), np.random.default_rng(0)
+    runner = Runner(compile_target(model.bound, model.roles, without=frozenset({"conjugacy"})), 4)
+    chains = approach(runner, first_settings(runner.target), [], 4, rng)
+    for chain, start in zip(chains, starts, strict=False):
+        chain.position = np.array(start, float)
+    return runner, chains, warm_up(runner, chains, 1000)
+
+
+def test_the_metric_of_a_normal_is_its_covariance_however_poorly_the_draws_cover_it():
+    rng = np.random.default_rng(0)
+    covariance = np.array([[1e4, 99.9], [99.9, 1.0]])
+    draws = rng.normal(size=(4, 400, 2)) @ np.linalg.cholesky(covariance).T / 30
+    metric = estimate_metric(draws, -draws @ np.linalg.inv(covariance), np.ones(2))
+    inner = np.eye(2) + (metric.directions.T * (metric.variances - 1)) @ metric.directions
+    found = metric.scale[:, None] * inner * metric.scale
+    assert np.linalg.eigvals(found @ np.linalg.inv(covariance)) == pytest.approx([1, 1], rel=0.05)
+
+
+def test_centring_finds_each_groups_pseudo_observation_and_the_rest_follows():
+    y, precisions = np.array([3.0, -1, 0.5, 2]), np.array([100, 0.01, 4, 1])
+    body = "s ~ dlnorm(0, 4)  for (i in 1:4) { u[i] ~ dnorm(0, s)  y[i] ~ dnorm(u[i], w[i]) }"
+    runner, chains, trace = warmed_up(body, {"y": y, "w": precisions})
+    settings = runner.target.named(chains[0].tuning.settings)
+    assert settings.weight == pytest.approx(precisions) and settings.pull == pytest.approx(precisions * y)
+    assert trace.column(Statistic.ACCEPTANCE).mean() == pytest.approx(chains[0].tuning.acceptance, abs=0.07)
+    assert 1 < chains[0].tuning.length < 3  # about a quarter of a standard normal's period
+
+
+def test_trial_jumps_weigh_two_modes_and_charts_agree_where_the_modes_do():
+    body = """x ~ dnorm(0.3, 1)  y ~ dnorm(x * x, 25)
+        for (i in 1:40) { u[i] ~ dlogis(0, 1)  v[i] ~ dnorm(u[i], 1) }"""
+    runner, chains, _ = warmed_up(body, {"y": 9, "v": np.zeros(40)})
+    (place,) = np.flatnonzero(
+        [
+            runner.target.unknowns_at(row)[0] == runner.target.model.variables["x"]
+            for row in np.eye(41, dtype=bool)
+        ]
+    )
+    regions = []
+    for x in (3, -3):
+        for chain in chains:
+            chain.position[place] = x - 0.3  # coordinates start at the prior's mean
+        trace = runner.advance(chains, 400)
+        regions.append(Region(trace, chains[0].tuning, 0.0, np.array([place])))
+    log_ratio, error = compare_masses(runner, *regions)
+    assert log_ratio == pytest.approx(-1.8, abs=0.15) and error == 0
+    assert np.flatnonzero(np.ptp(fit_charts(regions).means, axis=0)).tolist() == [place]
+    assert regions[0].lacks(*regions[1].trace[:2]).all() and not regions[0].lacks(*regions[0].trace[:2]).any()

@@ -1,0 +1,86 @@
+"""Default runs on posteriors with several modes or scales, against quadrature. No rewrite makes them easy."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import dsl
+from dsl.backend.adaptation.climbing import Climbs, climb
+from dsl.backend.adaptation.diagnostics import mean_ess
+
+# Latent values that follow the watched node and tell nothing about it.
+FOLLOWERS = """for (e in 1:60) {{ follower[e] ~ dlogis(ilogit({0}), 1)
+                                seen[e] ~ dlogis(follower[e] - ilogit({0}), 1) }}"""
+SEEN = {"seen": np.random.default_rng(0).normal(0, 2, 60)}
+
+
+def sample(body, data, **options):
+    fit = dsl.sample(f"model {{ {body} }}", data, **{"seed": 1, "progress": False} | options)
+    assert fit.converged
+    return fit
+
+
+def assert_share(event, exact):
+    ess = np.fmin(mean_ess(event[..., None].astype(float))[0], event.size)
+    assert abs(event.mean() - exact) < 4.5 * np.sqrt(exact * (1 - exact) / ess) + 1e-3
+
+
+@pytest.mark.parametrize(
+    ("centre", "options"), [(12_000, {}), (13_500, {"draws": 1000}), (30_000, {"chains": 1})]
+)
+def test_the_modes_at_the_datas_scale_and_at_the_priors_get_their_shares(centre, options):
+    y = np.random.default_rng(0).normal(centre, 50, 20)
+    body = "mu ~ dnorm(0, 1.0E-6)  tau ~ dgamma(0.001, 0.001)  for (i in 1:20) { y[i] ~ dt(mu, tau, 30) }"
+    fit = sample(body + FOLLOWERS.format("mu / 1000"), {"y": y} | SEEN, **options)
+    mu = np.union1d(np.linspace(-6000, centre, 500), centre + np.linspace(-300, 300, 300))
+    log_tau = np.linspace(-26, -4, 500)[:, None]
+    logs = sum(stats.t.logpdf(value, 30, mu, np.exp(-log_tau / 2)) for value in y)
+    logs += 0.001 * (log_tau - np.exp(log_tau)) + stats.norm.logpdf(mu, 0, 1000) + np.log(np.gradient(mu))
+    assert_share(fit["mu"] > 0.9 * centre, special.softmax(logs)[:, mu > 0.9 * centre].sum())
+
+
+def test_a_spike_and_a_plateau():
+    x = np.random.default_rng(0).normal(size=60)
+    y = np.random.default_rng(1).random(60) < special.expit(1.5 * x)
+    body = "z ~ dbern(0.5)  b ~ dnorm(0, 1.0E-6)  for (i in 1:60) { y[i] ~ dbern(ilogit(z * b * x[i])) }"
+    fit = sample(body, {"x": x, "y": y}, draws=1000)
+    b = np.linspace(-10, 10, 2001)
+    logs = special.log_expit(np.outer(b, np.where(y, x, -x))).sum(axis=1) + stats.norm.logpdf(b, 0, 1000)
+    assert_share(fit["z"] == 1, special.expit(special.logsumexp(logs) + np.log(0.01) + 60 * np.log(2)))
+
+
+def test_narrow_peaks_across_a_priors_range():
+    y = np.array([-700.3, -699.1, -701.0, 150.2, 149.0, 150.9, 2100.5, 2099.2, 2100.1])
+    body = "mu ~ dunif(-5000, 5000)  for (i in 1:9) { y[i] ~ dt(mu, 1, 0.05) }"
+    fit = sample(body, {"y": y}, inits={"mu": 2100})
+    mu = np.linspace(-5000, 5000, 400_001)
+    weights = special.softmax(stats.t.logpdf(y, 0.05, mu[:, None]).sum(axis=1))
+    for limit in (-300, 1000):
+        assert_share(fit["mu"] < limit, weights[mu < limit].sum())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_factor_does_not_stay_with_its_signs_flipped(seed):
+    rng = np.random.default_rng(0)
+    y = np.outer(rng.normal(size=80), [0.5, -0.9, -0.9]) + rng.normal(0, 0.5, (80, 3))
+    body = """load[1] ~ dnorm(0, 0.01) T(0, )  for (j in 2:3) { load[j] ~ dnorm(0, 0.01) }
+        for (i in 1:80) { score[i] ~ dt(0, 1, 30)
+                          for (j in 1:3) { y[i, j] ~ dnorm(load[j] * score[i], 4) } }"""
+    flipped = {"load": [0.01, 0.9, 0.9], "score": y[:, 1]}
+    assert (sample(body, {"y": y}, inits=flipped, seed=seed)["load[2]"] < 0).all()
+
+
+def test_climbs_cross_orders_of_magnitude_and_hold_what_they_are_told_to():
+    def evaluate(points):
+        """A normal sample's mean and log precision."""
+        mean, log_precision = points.T
+        squares = np.exp(log_precision) * (1 + (mean - 1000) ** 2)
+        slopes = -20 * np.exp(log_precision) * (mean - 1000), 10 - 10 * squares
+        return 10 * log_precision - 10 * squares, np.column_stack(slopes)
+
+    starts = np.array([[0.0, 5], [990, -30], [1003, 0]])
+    scales = np.array([[100.0, 0.3], [100, 0.3], [0, 0.3]])
+    ends = climb(
+        evaluate, Climbs(starts, *evaluate(starts)), scales, 200, lambda points: points[:, 0] > np.inf
+    )
+    assert ends.points == pytest.approx(np.array([[1000, 0], [1000, 0], [1003, -np.log(10)]]), abs=0.1)
