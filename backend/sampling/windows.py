@@ -15,9 +15,15 @@ computed from each count's own upper tail, which is known in closed form, at dra
    forwards from the drawn parameters, with the finite summed unknowns put through all their values, however
    improbable those are.
 
+The first bound is loose. So where it alone fails, the density is computed with windows that do meet it. That
+gives the mass in between exactly, and the run starts again only if that mass matters.
+
 A count that was solved for, such as R in `N <- S + R`, is cut off where its summary's window ends. Other
 summaries have no tail of their own. Their windows must leave a margin above both kinds of draws.
 """
+
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -25,13 +31,14 @@ from dsl.backend.binding.factors import Interval
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.program import Program
-from dsl.backend.graph.store import Floats, Ids, joined
+from dsl.backend.graph.store import Floats, Ids, Mask, joined
 from dsl.backend.lowering.target import Target
-from dsl.backend.passes.summing.summation import MOST_STATES
+from dsl.backend.passes.summing.summation import MOST_STATES, Summation
 
-CHECKED_DRAWS = 200
-POSTERIOR_BEYOND = 1e-3  # for all the counts together; the bound is seldom within a thousand times the truth
-PRIOR_BEYOND = 1e-4  # for each count
+CHECKED_VALUES, LEAST_DRAWS, MOST_DRAWS = 50_000, 50, 400  # of all the counts together, and of each
+POSTERIOR_BEYOND = 1e-3  # for all the counts together
+PRIOR_BEYOND = 1e-3  # on average over the counts, since it takes most of them to move a shared parameter
+PRIOR_BEYOND_ONE = 0.1  # for any one count: less than this is a tail, and not a state of its own
 HEADROOM = 1e-4  # a new window aims so far below those limits that it will not fail again by chance
 MARGIN = 0.75  # of a window that has no tail to judge it by, only this share may be reached
 GROWTH = 1.2  # between the tops that are tried
@@ -41,27 +48,30 @@ class WindowTooNarrow(Exception):
     """The mass beyond some count's window is not known to be negligible. `tops` would be enough."""
 
     def __init__(self, tops: dict[int, float]) -> None:
+        super().__init__(tops)
         self.tops = tops
 
 
 def check_window(target: Target, positions: Floats, settings: Floats, rng: np.random.Generator) -> None:
+    """Raise `WindowTooNarrow` unless the mass that was cut off is negligible, as seen from these positions."""
     if not target.summation.open.any():
         return
-    chosen = np.linspace(0, len(positions) - 1, CHECKED_DRAWS).astype(np.intp)
-    bounds = _Bounds(target, positions[chosen], settings if settings.ndim == 1 else settings[chosen], rng)
-    tops = bounds.windows.high.copy()
-    posterior, prior = bounds.beyond(tops)
-    if posterior.sum() <= POSTERIOR_BEYOND and prior.max() <= PRIOR_BEYOND:
+    if target not in _programs:
+        _programs[target] = _Tails(target.summation, [target.kept, target.state.given_leaves])
+    tails = _programs[target]
+    count = int(np.clip(CHECKED_VALUES // len(tails.windows), LEAST_DRAWS, MOST_DRAWS))
+    chosen = np.linspace(0, len(positions) - 1, count).astype(np.intp)
+    positions, settings = (array[chosen] for array in target.arguments(positions, settings))
+    others = [target.values(positions, settings)[0], target.named(settings).given]
+    draws = tails.draws(others, target.recover(positions, settings, rng), rng)
+
+    posterior, prior = tails.beyond(draws, tails.windows.high)
+    holds_prior = prior.mean() <= PRIOR_BEYOND and prior.max() <= PRIOR_BEYOND_ONE
+    if holds_prior and posterior.sum() <= POSTERIOR_BEYOND:
         return
-    # A window that held the chains back says little about how far they would go.
-    tops = np.where(bounds.near_top(bounds.drawn, tops), 3 * tops - 2 * bounds.windows.low, tops)
-    while (tops - bounds.windows.low < MOST_STATES).all():
-        posterior, prior = bounds.beyond(tops)
-        narrow = (posterior > HEADROOM * POSTERIOR_BEYOND / len(tops)) | (prior > HEADROOM * PRIOR_BEYOND)
-        if not narrow.any():
-            break
-        tops = np.where(narrow, np.ceil(GROWTH * tops) + 1, tops)
-    raise WindowTooNarrow(dict(zip(bounds.windows.cells.tolist(), tops.tolist(), strict=True)))
+    fault = WindowTooNarrow(_wide_enough(tails, draws))
+    if not (holds_prior and _adds_nothing(widened(target, fault), target, positions, settings)):
+        raise fault
 
 
 def widened(target: Target, fault: Exception) -> Target:
@@ -72,44 +82,57 @@ def widened(target: Target, fault: Exception) -> Target:
     return target.with_window(window if window <= MOST_STATES else 0)
 
 
-class _Bounds:
-    """The two bounds for each window, at some draws, as functions of the windows' tops."""
+def _adds_nothing(wider: Target, target: Target, positions: Floats, settings: Floats) -> bool:
+    if not np.array_equal(wider.summation.cells, target.summation.cells):
+        return False
+    wide, narrow = (own.log_densities(positions, settings) + own.density.constant for own in (wider, target))
+    with np.errstate(all="ignore"):
+        return bool(np.expm1(wide - narrow).mean() <= POSTERIOR_BEYOND)
 
-    def __init__(self, target: Target, positions: Floats, settings: Floats, rng: np.random.Generator) -> None:
-        self.summation = summation = target.summation
-        self.plan, self.windows = summation.plan, summation.variables[summation.plan.is_window]
-        self.graph = self.plan.summaries.generative.fork()
-        given = target.named(target.arguments(positions, settings)[1]).given
-        self.others = [target.kept, target.state.given_leaves]
-        self.other_values = [target.values(positions, settings)[0], given]
-        self.drawn = target.recover(positions, settings, rng)
-        self.simulated = self._simulated(rng)
-        self.log_inside = self._log_inside()
-        self.tail_owners, self.tops, tails = self._tails()
-        self.tails = Program(self.graph, [tails], [*self.others, summation.cells, self.tops])
-        self.window_values = Program(self.graph, [self.windows.cells], [*self.others, summation.cells])
 
-    def _simulated(self, rng: np.random.Generator) -> Floats:
-        """The summed unknowns: the finite ones at their extremes and in between, and the counts given them."""
-        unknowns, is_open = self.summation.unknowns, self.summation.open
-        finite = unknowns[~is_open]
-        shares = rng.random((CHECKED_DRAWS, len(finite)))
-        shares[::2] = np.linspace(0, 1, len(shares[::2]))[:, None]
-        values = np.empty((CHECKED_DRAWS, len(unknowns)))
-        values[:, ~is_open] = np.minimum(
-            finite.low + np.floor(shares * (finite.high - finite.low + 1)), finite.high
-        )
-        counts, inputs = unknowns.cells[is_open], [*self.others, finite.cells]
-        if any(part.node.op.apply is None for part in Cone(self.graph, [counts], inputs).parts):
-            return self.drawn
-        program = Program(self.graph, [counts], inputs)
-        (values[:, is_open],) = program.evaluate(
-            CHECKED_DRAWS, [*self.other_values, values[:, ~is_open]], rng
-        )
-        return values
+def _wide_enough(tails: "_Tails", draws: "_Draws") -> dict[int, float]:
+    """By cell: a top that meets both bounds with room to spare, or else one that is too far to sum to."""
+    low, tops = tails.windows.low, tails.windows.high
+    # A window that held the chains back says little about how far they would go.
+    tops = np.where(tails.near_top(draws.others, draws.posterior, tops), low + 3 * (tops - low), tops)
+    while True:
+        posterior, prior = tails.beyond(draws, tops)
+        narrow = (posterior > HEADROOM * POSTERIOR_BEYOND / len(tops)) | (prior > HEADROOM * PRIOR_BEYOND)
+        if not (narrow := narrow & (tops - low < MOST_STATES)).any():
+            return dict(zip(tails.windows.cells.tolist(), tops.tolist(), strict=True))
+        tops = np.where(narrow, low + np.ceil(GROWTH * (tops - low + 1)), tops)
 
-    def _log_inside(self) -> Floats:
-        """For each draw and window: the sum of the terms that read it."""
+
+@dataclass(frozen=True)
+class _Draws:
+    """Arrays with a row for each draw."""
+
+    others: list[Floats]  # the unknowns that are not summed out, and the given cells
+    posterior: Floats  # the summed-out unknowns
+    prior: Floats  # the same, run forwards
+    log_inside: Floats  # for each window: the log of the terms that read it, at the posterior draw
+
+
+class _Tails:
+    """Programs of the other unknowns and the summed-out ones, which give the two bounds for each window."""
+
+    def __init__(self, summation: Summation, others: list[Ids]) -> None:
+        self.summation, self.plan = summation, summation.plan
+        self.windows = summation.variables[self.plan.is_window]
+        self.graph = graph = self.plan.summaries.generative.fork()
+        inputs = [*others, summation.cells]
+        terms, self.term_readers = self._terms()
+        self.terms = Program(graph, [terms], inputs)
+        tops = graph.leaves((len(self.windows),))
+        log_tails, self.tail_owners = self._log_tails(tops)
+        self.log_tails = Program(graph, [log_tails], [*inputs, tops])
+        self.values = Program(graph, [self.windows.cells], inputs)
+        counts, parents = [summation.cells[summation.open]], [*others, summation.cells[~summation.open]]
+        drawable = all(part.node.op.apply is not None for part in Cone(graph, counts, parents).parts)
+        self.forwards = Program(graph, counts, parents) if drawable else None
+
+    def _terms(self) -> tuple[Ids, Ids]:
+        """Pairs of a term of the log density and a window that it reads."""
         dependence, terms, readers = self.plan.tabulation.dependence, [], []
         place = np.append(np.where(self.plan.is_window, np.cumsum(self.plan.is_window) - 1, -1), -1)
         for piece, marks in zip(self.summation.pieces, self.plan.marks, strict=False):
@@ -119,19 +142,15 @@ class _Bounds:
                 logs = piece.build(self.graph, lambda ids: ids, np.zeros(self.graph.size, bool))
                 terms.append(np.broadcast_to(logs.ids, marks.shape)[row])
                 readers.append(windows[row, column])
-        program = Program(self.graph, [joined(terms)], [*self.others, self.summation.cells])
-        (logs,) = program.evaluate(CHECKED_DRAWS, [*self.other_values, self.drawn])
-        totals = np.zeros((len(self.windows), CHECKED_DRAWS))
-        np.add.at(totals, joined(readers), np.minimum(logs.T, 0))
-        return totals.T
+        return joined(terms), joined(readers)
 
-    def _tails(self) -> tuple[Ids, Ids, Ids]:
-        """The windows that have a tail, cells for all the tops, and the log mass beyond each of the former."""
+    def _log_tails(self, tops: Ids) -> tuple[Ids, Ids]:
+        """Pairs of the log of the prior's mass beyond a window's top and that window, where there is a tail."""
         graph, summaries = self.graph, self.plan.summaries
         window_of = np.full(graph.size, -1)
         window_of[self.windows.cells] = np.arange(len(self.windows))
         window_of[summaries.solved[summaries.rising]] = window_of[summaries.solvers[summaries.rising]]
-        tops, owners, tails = graph.leaves((len(self.windows),)), [], []
+        log_tails, owners = [], []
         for whole in self.summation.roles.sampled:
             if whole.x.ndim > 1 or not whole.distribution.log_mass:
                 continue
@@ -139,30 +158,43 @@ class _Bounds:
                 window = window_of[factor.x]
                 room = Cells(graph, tops[window]) - Cells(graph, self.windows.cells[window])
                 beyond = Interval((Cells(graph, factor.x) + room + 1).ids, None)
-                tails.append(np.broadcast_to(factor.log_mass(graph, beyond).ids, window.shape))
+                log_tails.append(np.broadcast_to(factor.log_mass(graph, beyond).ids, window.shape))
                 owners.append(window)
-        return joined(owners), tops, joined(tails)
+        return joined(log_tails), joined(owners)
 
-    def near_top(self, unknowns: Floats, tops: Floats) -> np.ndarray:
-        (values,) = self.window_values.evaluate(CHECKED_DRAWS, [*self.other_values, unknowns])
-        low = self.windows.low
-        return np.asarray((values - low >= MARGIN * (tops - low + 1)).any(axis=0))
+    def draws(self, others: list[Floats], posterior: Floats, rng: np.random.Generator) -> _Draws:
+        count, is_open, prior = len(posterior), self.summation.open, posterior.copy()
+        if self.forwards:
+            # Half the draws move all the finite unknowns together from one extreme to the other.
+            finite = self.summation.unknowns[~is_open]
+            shares = rng.random((count, len(finite)))
+            shares[::2] = rng.permutation(np.linspace(0, 1, len(shares[::2])))[:, None]
+            states = np.floor(shares * (finite.high - finite.low + 1))
+            prior[:, ~is_open] = np.minimum(finite.low + states, finite.high)
+            (prior[:, is_open],) = self.forwards.evaluate(count, [*others, prior[:, ~is_open]], rng)
+        log_inside = np.zeros((len(self.windows), count))
+        np.add.at(log_inside, self.term_readers, self.terms.evaluate(count, [*others, posterior])[0].T)
+        return _Draws(others, posterior, prior, np.minimum(log_inside.T, 0))
 
-    def beyond(self, tops: Floats) -> tuple[Floats, Floats]:
-        """For each window: the bounds on the posterior's and on the prior's mass beyond it."""
-        posterior, prior = np.zeros(len(tops)), np.zeros(len(tops))
-        if len(self.tail_owners) < len(tops):
-            posterior, prior = (
-                1.0 * self.near_top(unknowns, tops) for unknowns in (self.drawn, self.simulated)
-            )
-        tops = np.broadcast_to(tops, (CHECKED_DRAWS, len(tops)))
-        for bound, unknowns, log_inside in (
-            (posterior, self.drawn, self.log_inside[:, self.tail_owners]),
-            (prior, self.simulated, 0.0),
-        ):
-            (log_tails,) = self.tails.evaluate(CHECKED_DRAWS, [*self.other_values, unknowns, tops])
-            # Where a tail is undefined its parameters are invalid, and there is no mass.
-            with np.errstate(invalid="ignore"):
-                log_shares = np.minimum(np.fmax(log_tails - log_inside, -np.inf), 0)
-            bound[self.tail_owners] = np.exp(log_shares).mean(axis=0)
-        return posterior, prior
+    def near_top(self, others: list[Floats], unknowns: Floats, tops: Floats) -> Mask:
+        (values,) = self.values.evaluate(len(unknowns), [*others, unknowns])
+        return np.asarray((values - self.windows.low >= MARGIN * (tops - self.windows.low + 1)).any(axis=0))
+
+    def beyond(self, draws: _Draws, tops: Floats) -> tuple[Floats, Floats]:
+        """For each window: the bounds on the posterior's and on the prior's mass beyond these tops."""
+        return (
+            self._share(draws.others, draws.posterior, tops, draws.log_inside[:, self.tail_owners]),
+            self._share(draws.others, draws.prior, tops, 0.0),
+        )
+
+    def _share(self, others: list[Floats], unknowns: Floats, tops: Floats, log_inside: Floats | float) -> Floats:
+        shares = self.near_top(others, unknowns, tops).astype(float)
+        every_top = np.broadcast_to(tops, (len(unknowns), len(tops)))
+        (log_tails,) = self.log_tails.evaluate(len(unknowns), [*others, unknowns, every_top])
+        with np.errstate(invalid="ignore"):  # a tail is undefined where its parameters are, and has no mass
+            log_shares = np.minimum(np.fmax(log_tails - log_inside, -np.inf), 0)
+        shares[self.tail_owners] = np.exp(log_shares).mean(axis=0)
+        return shares
+
+
+_programs: WeakKeyDictionary[Target, _Tails] = WeakKeyDictionary()

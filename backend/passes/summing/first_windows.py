@@ -17,6 +17,7 @@ from dsl.backend.passes.summing.summaries import Ranges
 FIRST_WINDOW = 48  # the `scale` of the first guess
 SPARE_STATES = 1024  # so many states in all cost next to nothing
 SPARE_COUPLED_STATES = 64  # the same for each of a few counts whose tables are squares
+CHEAP_STATES = 30_000  # and so many cost less than compiling again would
 PRIOR_DRAWS = 500
 LARGE = 8  # variables with more states than this are given a common range, if that costs little
 
@@ -41,8 +42,9 @@ def with_windows(
     is_open, low, high = variables.high == np.inf, variables.low.copy(), variables.high.copy()
     if is_open.any():
         observed = np.maximum(observed, low)
-        typical = np.median(observed[is_open])
-        guess = np.where(coupled, 2 * observed + 8, 3 * np.maximum(observed, 2 * typical) + 16)
+        # Counts of one kind may be alike however little was seen of each, so all follow the largest, if cheap.
+        common = min(2 * observed[is_open].max() + 8, CHEAP_STATES / is_open.sum())
+        guess = np.where(coupled, 2 * observed + 8, np.maximum(3 * observed + 16, common))
         top = low + (guess - low) * widths.scale / FIRST_WINDOW
         top[is_open] = np.fmax(top[is_open], _prior_reach(generative, variables[is_open], coupled.any()))
         top = np.maximum(top, [widths.least_tops.get(cell, 0) for cell in variables.cells.tolist()])
@@ -60,7 +62,7 @@ def with_windows(
     return Ranges(variables.cells, low, high)
 
 
-def _rounded_up(sizes: Floats, steps: int = 1) -> Floats:
+def _rounded_up(sizes: Floats, steps: int = 2) -> Floats:
     """To one of so many sizes between each power of two and the next, so that programs have few shapes."""
     unit = np.exp2(np.floor(np.log2(np.maximum(sizes, steps)))) / steps
     return np.asarray(np.ceil(sizes / unit) * unit)
