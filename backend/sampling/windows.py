@@ -47,9 +47,9 @@ GROWTH = 1.2  # between the tops that are tried
 class WindowTooNarrow(Exception):
     """The mass beyond some count's window is not known to be negligible. `tops` would be enough."""
 
-    def __init__(self, tops: dict[int, float]) -> None:
-        super().__init__(tops)
-        self.tops = tops
+    def __init__(self, cells: Ids, tops: Floats) -> None:
+        super().__init__(cells, tops)
+        self.tops = dict(zip(cells.tolist(), tops.tolist(), strict=True))
 
 
 def check_window(target: Target, positions: Floats, settings: Floats, rng: np.random.Generator) -> None:
@@ -69,9 +69,13 @@ def check_window(target: Target, positions: Floats, settings: Floats, rng: np.ra
     holds_prior = prior.mean() <= PRIOR_BEYOND and prior.max() <= PRIOR_BEYOND_ONE
     if holds_prior and posterior.sum() <= POSTERIOR_BEYOND:
         return
-    fault = WindowTooNarrow(_wide_enough(tails, draws))
-    if not (holds_prior and _adds_nothing(widened(target, fault), target, positions, settings)):
-        raise fault
+    if holds_prior:
+        if not tails.wider or tails.beyond(draws, tails.wider_tops)[0].sum() > POSTERIOR_BEYOND:
+            tails.wider_tops = _wide_enough(tails, draws)
+            tails.wider = widened(target, WindowTooNarrow(tails.windows.cells, tails.wider_tops))
+        if _adds_nothing(tails.wider, target, positions, settings):
+            return
+    raise WindowTooNarrow(tails.windows.cells, _wide_enough(tails, draws))
 
 
 def widened(target: Target, fault: Exception) -> Target:
@@ -90,8 +94,8 @@ def _adds_nothing(wider: Target, target: Target, positions: Floats, settings: Fl
         return bool(np.expm1(wide - narrow).mean() <= POSTERIOR_BEYOND)
 
 
-def _wide_enough(tails: "_Tails", draws: "_Draws") -> dict[int, float]:
-    """By cell: a top that meets both bounds with room to spare, or else one that is too far to sum to."""
+def _wide_enough(tails: "_Tails", draws: "_Draws") -> Floats:
+    """For each window: a top that meets both bounds with room to spare, or else one that is too far to sum to."""
     low, tops = tails.windows.low, tails.windows.high
     # A window that held the chains back says little about how far they would go.
     tops = np.where(tails.near_top(draws.others, draws.posterior, tops), low + 3 * (tops - low), tops)
@@ -99,7 +103,7 @@ def _wide_enough(tails: "_Tails", draws: "_Draws") -> dict[int, float]:
         posterior, prior = tails.beyond(draws, tops)
         narrow = (posterior > HEADROOM * POSTERIOR_BEYOND / len(tops)) | (prior > HEADROOM * PRIOR_BEYOND)
         if not (narrow := narrow & (tops - low < MOST_STATES)).any():
-            return dict(zip(tails.windows.cells.tolist(), tops.tolist(), strict=True))
+            return tops
         tops = np.where(narrow, low + np.ceil(GROWTH * (tops - low + 1)), tops)
 
 
@@ -119,6 +123,8 @@ class _Tails:
     def __init__(self, summation: Summation, others: list[Ids]) -> None:
         self.summation, self.plan = summation, summation.plan
         self.windows = summation.variables[self.plan.is_window]
+        self.wider: Target | None = None  # the last one that was compiled to measure the mass in between
+        self.wider_tops = self.windows.high
         self.graph = graph = self.plan.summaries.generative.fork()
         inputs = [*others, summation.cells]
         terms, self.term_readers = self._terms()

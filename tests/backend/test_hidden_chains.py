@@ -11,6 +11,7 @@ from dsl.backend.adaptation.start import first_settings
 from dsl.backend.graph.namespace import JAX, NUMPY
 from dsl.backend.passes.summing import hidden_chains
 from dsl.backend.passes.summing.forward import FORWARD_SUM
+from dsl.backend.xla import own_settings
 
 TEXT = """model {
   for (i in 1:length(n)) {
@@ -61,7 +62,7 @@ def test_it_agrees_with_elimination(extra, monkeypatch):
 def test_its_gradient_in_a_model():
     target, _ = compiled(TEXT % "", DATA | {"n": [12, 9, 5], "y": DATA["y"][:3, :12]})
     point, steps = np.array([0.7, 1.1]), 1e-6 * np.eye(2)
-    with jax.enable_x64():
+    with own_settings():
         function = jax.jit(jax.value_and_grad(traced_density(target)))
         value, slope = function(point, first_settings(target), target.density.arrays)
     assert float(value) + target.density.constant == pytest.approx(in_numpy(target, point)[0], rel=1e-11)
@@ -95,7 +96,7 @@ def test_it_stays_exact_where_mass_underflows(shape):
     plan = np.array([[[0, 1, 1, 1, 1]]] * 2, float)
     if shape[0] == 1:
         plan = np.concatenate([plan, [[[0, 1, 2, 3, 4]], [[1, 0, 0, 4, 4]]]], axis=1)
-    with jax.enable_x64():
+    with own_settings():
         total = jax.jit(jax.value_and_grad(lambda *logs: FORWARD_SUM.apply(JAX, *logs, plan).sum(), (0, 1)))
         for size in (1, 2000):
             own = rng.normal(size=(shape[0], 5, 3))

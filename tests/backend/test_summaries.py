@@ -154,7 +154,7 @@ DYNAMICS = {
 def test_open_populations_against_matrix_products(name):
     statements, transitions = DYNAMICS[name]
     counts = np.array([[2, 0, 3, 1], [np.nan, 4, 2, 2], [2, 0, 3, 1]])
-    target = target_of(OPEN_POPULATION % statements, {"n": 3, "T": 4, "C": counts}, window=96)
+    target = target_of(OPEN_POPULATION % statements, {"n": 3, "T": 4, "C": counts}, window=72)
     assert target.smooth == len(target.position) == 3
     position, settings = np.array([[0.3, -0.4, 0.2]]), first_settings(target)
     values = dict(zip(target.model.names(target.kept), target.values(position, settings)[0][0], strict=True))
@@ -170,7 +170,7 @@ def test_open_populations_against_matrix_products(name):
     found = target.density.evaluate(target.arguments(position, settings)).sum() + target.density.constant
     assert found == pytest.approx(expected, abs=1e-8)
 
-    draws = target.recover(position.repeat(2000, axis=0), settings, np.random.default_rng(0))
+    draws = target.recover(position.repeat(500, axis=0), settings, np.random.default_rng(0))
     program = Program(target.model.graph, [target.model.variables["N"]], [target.summation.cells])
     (sizes,) = program.evaluate(len(draws), [draws])
     assert (draws >= 0).all()

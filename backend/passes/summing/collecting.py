@@ -16,10 +16,12 @@ from dsl.backend.graph import ops
 from dsl.backend.graph import symbolic as sym
 from dsl.backend.graph.cells import SPARSE_SHARE, Cells, apply
 from dsl.backend.graph.layout import ragged_ranges
-from dsl.backend.graph.store import Floats, Graph, Ids, joined, take_rows
+from dsl.backend.graph.store import Floats, Graph, Ids, Op, joined, take_rows
 
 SHORT_SUM = 4  # so few terms are added one by one, which lets impossible states drop out
 MANY_STATES = 8  # with no more, the straight line saves too little
+MOST_FLATTENED = 60_000  # terms; with more, running them would cost more than compiling saves
+LONG_SUM = 3  # terms. A shorter sum may be one that other rewrites look for, such as `1 - p`.
 SIGNS = {ops.ADD: (1, 1), ops.SUBTRACT: (1, -1), ops.NEGATE: (-1,), ops.SUM: (1,)}
 
 
@@ -37,6 +39,34 @@ def sum_logs(parts: Cells, first_cell: int) -> Cells:
     return Cells(parts.graph, ids)
 
 
+def is_linear(op: Op) -> bool:
+    return op in (*SIGNS, ops.MULTIPLY, ops.TIMES)
+
+
+def flattened(cells: Cells, first_cell: int) -> Cells:
+    """The same values, with each long sum computed in one step from its atoms.
+
+    Where rows have different variables, as with covariates that are missing here and there, every addition is
+    a step of its own between two irregular reads, and each of those takes XLA a twentieth of a second to compile.
+    """
+    graph, (distinct, place) = cells.graph, np.unique(cells.resolved, return_inverse=True)
+    if len(distinct) * LONG_SUM > MOST_FLATTENED:
+        return cells
+    row, atoms, coefficients = _expanded(graph, distinct[:, None], first_cell)
+    known = graph.known[atoms]
+    with np.errstate(invalid="ignore"):
+        numbers = np.bincount(row[known], (coefficients * graph.value[atoms])[known], len(distinct))
+    lengths = np.bincount(row[~known], minlength=len(distinct))
+    chosen = (lengths > 0) & np.isfinite(numbers)
+    if lengths.max(initial=0) < LONG_SUM or not 0 < chosen.sum() * lengths.max() <= MOST_FLATTENED:
+        return cells
+    terms = np.flatnonzero(~known & chosen[row])
+    terms = terms[np.argsort(row[terms], kind="stable")]
+    sums = _combined(graph, int(chosen.sum()), (np.cumsum(chosen) - 1)[row[terms]], atoms[terms], coefficients[terms])
+    distinct[chosen] = (sums + Cells(graph, graph.constants(numbers[chosen]))).ids
+    return Cells(graph, distinct[place])
+
+
 def _expanded(graph: Graph, cells: Ids, first_cell: int) -> tuple[Ids, Ids, Floats]:
     """Each row's sum as a list of (row, cell, coefficient), where no cell is a sum or a known multiple."""
     pending = [
@@ -49,7 +79,7 @@ def _expanded(graph: Graph, cells: Ids, first_cell: int) -> tuple[Ids, Ids, Floa
         owners = np.where((cells >= first_cell) & ~graph.known[cells], graph.owner[cells], -1)
         for index in graph.owners(cells[owners >= 0]):
             node, here = graph.nodes[index], np.flatnonzero(owners == index)
-            if node.op not in (*SIGNS, ops.MULTIPLY, ops.TIMES):
+            if not is_linear(node.op):
                 continue
             args = [take_rows(arg, node.row_of(cells[here])) for arg in graph.arguments(node)]
             args = [np.broadcast_to(arg.reshape(len(arg), -1), (len(here), arg[0].size)) for arg in args]
@@ -119,8 +149,10 @@ def _combined(graph: Graph, count: int, rows: Ids, atoms: Ids, weights: Floats) 
     """Each row's weighted sum of its atoms."""
     used = weights != 0
     lengths = np.bincount(rows[used], minlength=count)
-    shape = count, max(lengths.max(), 1)
-    cells, coefficients = np.full(shape, graph.literals(0)), np.zeros(shape)
-    places = ragged_ranges(lengths)
+    # Short rows are filled up with zero times one of their atoms, so that all of them are one regular step.
+    shape, fillers = (max(lengths.max(), 1), count), np.full(count, graph.literals(0))
+    fillers[rows] = atoms
+    cells, coefficients = np.tile(fillers, (shape[0], 1)), np.zeros(shape)
+    places = ragged_ranges(lengths)[::-1]
     cells[places], coefficients[places] = atoms[used], weights[used]
-    return apply(ops.TIMES, Cells(graph, graph.constants(coefficients)), Cells(graph, cells)).sum()
+    return apply(ops.TIMES, Cells(graph, graph.constants(coefficients)), Cells(graph, cells)).swapaxes(0, 1).sum()

@@ -44,7 +44,7 @@ def with_windows(
         observed = np.maximum(observed, low)
         # Counts of one kind may be alike however little was seen of each, so all follow the largest, if cheap.
         common = min(2 * observed[is_open].max() + 8, CHEAP_STATES / is_open.sum())
-        guess = np.where(coupled, 2 * observed + 8, np.maximum(3 * observed + 16, common))
+        guess = np.where(coupled, 2 * observed + 4, np.maximum(3 * observed + 16, common))
         top = low + (guess - low) * widths.scale / FIRST_WINDOW
         top[is_open] = np.fmax(top[is_open], _prior_reach(generative, variables[is_open], coupled.any()))
         top = np.maximum(top, [widths.least_tops.get(cell, 0) for cell in variables.cells.tolist()])

@@ -84,17 +84,22 @@ def _link(xp: Any, links: Any, number: Any) -> Any:
 def _through(xp: Any, link: Any, weights: Any) -> Any:
     """The sum over j of `link[j, k] * weights[j]`."""
     if xp.traced and len(link) <= UNROLLED_STATES:
-        return reduce(
-            xp.add,
-            map(
-                xp.multiply,
-                xp.split(link.reshape(-1, link.shape[-1]), len(link)),
-                xp.split(weights, len(link)),
-            ),
-        )
+        return _written_out()(link, weights)
     if link.shape[-1] == 1:
         return xp.swapaxes(link[..., 0], -1, -2) @ weights
     return xp.einsum("...jku,...ju->...ku", link, weights)
+
+
+@cache
+def _written_out() -> Callable[..., Any]:
+    """That sum, term by term. It is traced once for both passes, in `lax`, which traces quicker than `jnp`."""
+    from jax import jit, lax
+
+    def product(link: Any, weights: Any) -> Any:
+        rows = lax.split(link.reshape(-1, link.shape[-1]), [len(link)] * len(link))
+        return reduce(lax.add, map(lax.mul, rows, lax.split(weights, [1] * len(link))))
+
+    return jit(product)
 
 
 def _top(xp: Any, logs: Any, axis: int | tuple[int, ...]) -> Any:
@@ -257,6 +262,7 @@ def _outer_sum(first: Any, second: Any) -> Any:
 def _traced_total() -> Callable[..., Any]:
     import jax
 
+    @jax.jit  # traced once, for the density and for its gradient
     def with_residuals(packed: Packed) -> tuple[Any, Any]:
         scaled, scales = _scaled(JAX, packed)
         alphas = _forward(JAX, scaled)

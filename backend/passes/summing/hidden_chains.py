@@ -41,8 +41,9 @@ from dsl.backend.passes.summing.tables import (
 )
 
 MOST_STATES = 256  # at one step
-LEAST_STEPS = 3
-LEAST_BINARY_STEPS = 9  # shorter chains of two states do better in rounds, which leave out impossible states
+# Shorter chains do better in rounds, which leave out impossible states. With large counts, products of
+# matrices pay at once.
+LEAST_STEPS, LEAST_STEPS_OF_COUNTS, LARGE_COUNT = 9, 3, 8
 SHORT_CHAIN = 16  # up to this length chains share a batch; longer ones do if within a factor of two
 MOST_LINK_ENTRIES = 2_000_000  # of one batch
 SMALL_WORK, WORK_PER_STATE = 200_000, 256  # multiplications: in all, or for each state of each unknown
@@ -107,7 +108,7 @@ def plan_chains(
     counts = state_counts(steps.states, outline.sizes)
     widths = np.maximum.reduceat(np.where(steps.states[:, 0] < outline.padding, counts, np.inf), first)
     usable = np.flatnonzero((lengths > 1) & (widths <= MOST_STATES))
-    if not usable.size or lengths[usable].max() < LEAST_STEPS:
+    if not usable.size or lengths[usable].max() < LEAST_STEPS_OF_COUNTS:
         return []
     own_keys, link_keys = _keys(outline, steps)
     kinds = np.ceil(np.log2([np.maximum(widths, 2)[usable], np.maximum(lengths, SHORT_CHAIN)[usable]]))
@@ -115,7 +116,8 @@ def plan_chains(
     for kind in range(kind_of.max() + 1):
         chains = usable[kind_of == kind]
         length, width = int(lengths[chains].max()), int(widths[chains].max())
-        if length < (LEAST_STEPS if width > 2 else LEAST_BINARY_STEPS):
+        has_counts = outline.sizes[present[np.isin(component[present], components[chains])]].max() > LARGE_COUNT
+        if length < (LEAST_STEPS_OF_COUNTS if has_counts else LEAST_STEPS):
             continue
         time = np.arange(length) - (length - lengths[chains])[:, None]
         grid = np.where(time >= 0, first[chains, None] + time, NO_STEP)

@@ -21,7 +21,7 @@ import numpy as np
 from dsl.backend.graph import symbolic as sym
 from dsl.backend.graph.cells import SPARSE_SHARE, Cells, mix
 from dsl.backend.graph.store import Floats, Graph, Ids, Mask
-from dsl.backend.passes.summing.collecting import sum_logs
+from dsl.backend.passes.summing.collecting import flattened, sum_logs
 from dsl.backend.passes.summing.forward import draw_states
 from dsl.backend.passes.summing.tables import (
     Keys,
@@ -36,6 +36,7 @@ from dsl.backend.passes.summing.tables import (
     united,
 )
 
+SMALL_ROUND = 10_000  # entries, which cost less to compute than to compile
 FEW_TABLES = 4  # variables in up to so many tables are summed together, and the others by powers of two
 
 
@@ -127,27 +128,39 @@ def eliminate(graph: Graph, tables: Tables, numbers: Ids, plan: Round) -> tuple[
 
     Returns the numbers of the tables that are left behind, and what drawing the variables needs.
     """
-    sizes, conditionals = tables.sizes, []
+    sizes = tables.sizes
     degrees = np.maximum(np.bincount(plan.owners), FEW_TABLES)
     kinds = np.column_stack([sizes[plan.variables], np.ceil(np.log2(degrees))])
     kind_of = np.unique(kinds, axis=0, return_inverse=True)[1]
-    messages = np.empty(len(plan.variables), np.intp)
-    for kind in range(kind_of.max() + 1):
-        group = np.flatnonzero(kind_of == kind)
+    groups = [np.flatnonzero(kind_of == kind) for kind in range(kind_of.max() + 1)]
+    weights, layouts, conditionals = [], [], []
+    for group in groups:
         variables, neighbours = plan.variables[group], plan.neighbours[group]
-        sharing, here = Sharing.of(plan.keys[group]), kind_of[plan.owners] == kind
+        sharing, here = Sharing.of(plan.keys[group]), np.isin(plan.owners, group)
         owners = np.searchsorted(group, plan.owners[here])
         members = padded_lists(numbers[plan.members[here]], owners, len(group))[sharing.built]
         states = States.of(neighbours[sharing.built], sizes)
         parts = tables.look_up(members, states, along=variables[sharing.built])
-        weights = sum_logs(Cells(graph, parts), tables.first_cell)
-        totals, offsets = _sum_states(weights.swapaxes(0, 1)), states.offsets[sharing.body]
-        messages[group] = tables.add(neighbours, offsets, states.tabulated(totals.ids))
-        strides = strides_of(sizes[neighbours])
-        conditionals.append(
-            Conditional(variables, neighbours, strides, offsets, states.tabulated(weights.ids.T).T)
-        )
+        weights.append(sum_logs(Cells(graph, parts), tables.first_cell).ids.T)
+        layouts.append(states)
+        offsets, bodies = states.offsets[sharing.body], states.tabulated(weights[-1]).T
+        conditionals.append(Conditional(variables, neighbours, strides_of(sizes[neighbours]), offsets, bodies))
+    messages = np.empty(len(plan.variables), np.intp)
+    totals = _sum_groups(graph, weights, tables.first_cell)
+    for group, states, conditional, own in zip(groups, layouts, conditionals, totals, strict=True):
+        messages[group] = tables.add(conditional.neighbours, conditional.offsets, states.tabulated(own))
     return messages, conditionals
+
+
+def _sum_groups(graph: Graph, weights: list[Ids], first_cell: int) -> list[Ids]:
+    """The log totals of each group's (rows, states). Small groups go as one, which keeps the program short."""
+    widest, lengths = max(group.shape[1] for group in weights), [len(group) for group in weights]
+    if len(weights) == 1 or widest * sum(lengths) > SMALL_ROUND:
+        return [_sum_states(Cells(graph, group)).ids for group in weights]
+    impossible = graph.literals(-np.inf)
+    padded = [np.pad(group, [(0, 0), (0, widest - group.shape[1])], constant_values=impossible) for group in weights]
+    totals = _sum_states(flattened(Cells(graph, np.vstack(padded)), first_cell))
+    return np.split(totals.ids, np.cumsum(lengths)[:-1])
 
 
 def _sum_states(weights: Cells) -> Cells:

@@ -16,6 +16,7 @@ from dsl.backend.graph.layout import ragged_ranges
 from dsl.backend.graph.rebuild import reapply
 from dsl.backend.graph.store import Graph, Ids, Mask, Op, joined, take_rows
 from dsl.backend.passes.pieces import Piece
+from dsl.backend.passes.summing.collecting import flattened, is_linear
 from dsl.backend.passes.summing.summaries import Ranges
 from dsl.backend.passes.summing.tables import (
     Keys,
@@ -29,6 +30,7 @@ from dsl.backend.passes.summing.tables import (
 )
 
 MARK = Op("piece", lambda xp, *inputs: None)  # stands for a row of a piece while its variables are found
+FEW_SHAPES = 2  # tables of no more sizes than this are regular enough to stay as they are
 MOST_UNROLLED = 48  # steps of a recurrence, each of which adds to the program
 
 
@@ -174,7 +176,7 @@ class Tabulation:
         offsets = np.flatnonzero(state == 0)[sharing.body]
         table_of[variables.cells] = tables.add(np.arange(len(variables))[:, None], offsets, values)
 
-        def in_each_state(rows: Ids, states: States, ids: Ids) -> Ids:
+        def in_each_state(rows: Ids, states: States, ids: Ids, may_flatten: bool = True) -> Ids:
             """An argument of some rows, in each of their states."""
             ids = view.resolve(take_rows(ids, rows))
             is_tainted, fixed = tainted[ids], ids.copy()
@@ -184,13 +186,15 @@ class Tabulation:
                 return take_rows(fixed, states.row)
             ids, fixed = (np.broadcast_to(array, (len(rows), *ids.shape[1:])) for array in (ids, fixed))
             found = tables.look_up(table_of[ids].reshape(len(rows), -1), states).reshape(-1, *ids.shape[1:])
-            return np.where(tainted[ids][states.row], found, fixed[states.row])
+            found = np.where(tainted[ids][states.row], found, fixed[states.row])
+            is_ragged = len(np.unique(np.bincount(states.row))) > FEW_SHAPES
+            return flattened(Cells(graph, found), tables.first_cell).ids if may_flatten and is_ragged else found
 
         for rows in self.operations:
             part, built, width = rows.part, rows.sharing.built, rows.part.node.width
             states = States.of(rows.scopes[built], tables.sizes)
             result = reapply(
-                part.node.op, *(Cells(graph, in_each_state(built, states, arg)) for arg in part.args)
+                part.node.op, *(Cells(graph, in_each_state(built, states, arg, not is_linear(part.node.op))) for arg in part.args)
             )
             entries = states.tabulated(
                 np.broadcast_to(result.ids.reshape(len(result), -1), (len(states.row), width))
