@@ -7,9 +7,10 @@ Draws from inside a window cannot show that it is wide enough. In
 a window up to 100 makes `big = 1` look impossible, and no draw of N comes near its top. So two bounds are
 computed from each count's own upper tail, which is known in closed form, at draws of the other unknowns.
 
-1. **The posterior beyond.** No likelihood of counts is above 1. So, given all else, the mass beyond the window
-   is at most the prior's tail, and the mass inside is at least the product of the terms that read the count,
-   at its drawn value. Their ratio bounds the share that was cut off, wherever beyond the window it may lie.
+1. **The posterior beyond.** No likelihood of counts is above 1. So, given all else, the mass beyond the
+   window is at most the prior's tail, and the mass inside is at least the product of the terms that read the
+   count, at its drawn value. Their ratio bounds the share that was cut off, wherever beyond the window it may
+   lie.
 2. **The prior beyond.** A distant state may go with parameters that no draw visits: above, N near 300 needs p
    near 0.02. So the window must also hold the count's prior, whatever the data say. The counts are run
    forwards from the drawn parameters, with the finite summed unknowns put through all their values, however
@@ -53,7 +54,7 @@ class WindowTooNarrow(Exception):
 
 
 def check_window(target: Target, positions: Floats, settings: Floats, rng: np.random.Generator) -> None:
-    """Raise `WindowTooNarrow` unless the mass that was cut off is negligible, as seen from these positions."""
+    """Raise `WindowTooNarrow` unless the mass that was cut off is negligible, seen from these positions."""
     if not target.summation.open.any():
         return
     if target not in _programs:
@@ -95,7 +96,7 @@ def _adds_nothing(wider: Target, target: Target, positions: Floats, settings: Fl
 
 
 def _wide_enough(tails: "_Tails", draws: "_Draws") -> Floats:
-    """For each window: a top that meets both bounds with room to spare, or else one that is too far to sum to."""
+    """For each window: a top that meets both bounds with room to spare, or else is too far to sum to."""
     low, tops = tails.windows.low, tails.windows.high
     # A window that held the chains back says little about how far they would go.
     tops = np.where(tails.near_top(draws.others, draws.posterior, tops), low + 3 * (tops - low), tops)
@@ -151,7 +152,7 @@ class _Tails:
         return joined(terms), joined(readers)
 
     def _log_tails(self, tops: Ids) -> tuple[Ids, Ids]:
-        """Pairs of the log of the prior's mass beyond a window's top and that window, where there is a tail."""
+        """Pairs of the prior's log mass beyond a window's top and that window, where there is a tail."""
         graph, summaries = self.graph, self.plan.summaries
         window_of = np.full(graph.size, -1)
         window_of[self.windows.cells] = np.arange(len(self.windows))
@@ -193,7 +194,9 @@ class _Tails:
             self._share(draws.others, draws.prior, tops, 0.0),
         )
 
-    def _share(self, others: list[Floats], unknowns: Floats, tops: Floats, log_inside: Floats | float) -> Floats:
+    def _share(
+        self, others: list[Floats], unknowns: Floats, tops: Floats, log_inside: Floats | float
+    ) -> Floats:
         shares = self.near_top(others, unknowns, tops).astype(float)
         every_top = np.broadcast_to(tops, (len(unknowns), len(tops)))
         (log_tails,) = self.log_tails.evaluate(len(unknowns), [*others, unknowns, every_top])

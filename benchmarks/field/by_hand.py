@@ -2,8 +2,8 @@
 
     python benchmarks/field/by_hand.py dail_madsen --seed 2
 
-It prints the seconds from the start of the process until the least bulk ESS among the case's TOP is 400. As in
-`field.py`, the clock covers the imports and the compiling, and not the working out of that ESS.
+It prints the seconds from the start of the process until the least bulk ESS among the case's TOP is 400. As
+in `field.py`, the clock covers the imports and the compiling, and not the working out of that ESS.
 """
 
 import argparse
@@ -36,7 +36,9 @@ def run(case: Path, seed: int, scale: float) -> None:
         start, kernel = time.time(), NUTS(lambda: port["model"](**data))
         sampler = MCMC(kernel, num_warmup=WARMUP, num_samples=count, num_chains=chains, progress_bar=False)
         sampler.run(jax.random.key(seed))
-        draws = {name: np.asarray(values) for name, values in sampler.get_samples(group_by_chain=True).items()}
+        draws = {
+            name: np.asarray(values) for name, values in sampler.get_samples(group_by_chain=True).items()
+        }
         top = port["top"](draws, data, np.random.default_rng(seed))
         seconds = imported + time.time() - start
         if (ess := least_ess(top)) >= WANTED_ESS:
@@ -52,7 +54,9 @@ def least_ess(top: dict[str, np.ndarray]) -> float:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("case", choices=sorted(path.parent.name for path in CASES.glob("*/numpyro_model.py")))
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--scale", type=float, default=1.0)

@@ -97,7 +97,8 @@ def test_the_program_does_not_grow_with_the_occasions(spelling):
 
 
 def test_exactly_one_of_fifty():
-    text = "model { for (k in 1:50) { z[k] ~ dbern(0.1)  y[k] ~ dnorm(2 * z[k], 1) }  one ~ dbern(equals(sum(z[]), 1)) }"
+    text = """model { for (k in 1:50) { z[k] ~ dbern(0.1)  y[k] ~ dnorm(2 * z[k], 1) }
+        one ~ dbern(equals(sum(z[]), 1)) }"""
     y = np.random.default_rng(1).normal(size=50)
     z = dsl.sample(text, {"y": y, "one": 1}, draws=2000, seed=1)["z"].reshape(-1, 50)
     assert (z.sum(axis=1) == 1).all()
@@ -138,7 +139,7 @@ DYNAMICS = {
         lambda phi, gamma, i, t: moves(phi, gamma / (1 + K)),
     ),
     "deaths": (
-        "D[i, t] ~ dbin(phi, N[i, t - 1])  R[i, t] ~ dpois(gamma)  N[i, t] <- N[i, t - 1] - D[i, t] + R[i, t]",
+        "D[i, t] ~ dbin(phi, N[i, t - 1])  R[i, t] ~ dpois(gamma) N[i, t] <- N[i, t - 1] - D[i, t] + R[i, t]",
         lambda phi, gamma, i, t: moves(1 - phi, gamma),
     ),
     "Poisson": (

@@ -31,7 +31,13 @@ def log_density(target, position):
 def with_gaps(rows):
     rng = np.random.default_rng(0)
     x = np.where(rng.random((rows, 4)) < 0.4, np.nan, rng.integers(1, [3, 4, 5, 6], (rows, 4)))
-    return {"n": rows, "x": x, "y": rng.normal(size=rows), "age": rng.normal(size=rows), "chances": np.arange(1, 6)}
+    return {
+        "n": rows,
+        "x": x,
+        "y": rng.normal(size=rows),
+        "age": rng.normal(size=rows),
+        "chances": np.arange(1, 6),
+    }
 
 
 def test_covariates_that_are_missing_here_and_there():
@@ -56,7 +62,11 @@ def test_large_counts_with_a_switch(prior):
           for (j in 1:2) {{ y[i, j] ~ dbin(ilogit(b * j - i / 4), N[i]) }} }} }}"""
     y, position = np.array([[0, 0], [3, 5], [12, 9], [1, 0]]), [0.2, 0.2]
     target, q, n, a = compiled(text, {"y": y}), special.expit(0.2), np.arange(400), np.array([[0], [1]])
-    priors = {"dpois": stats.poisson(a * 9 * q), "dnegbin": stats.nbinom(1 + 2 * a, q), "dbin": stats.binom(40, a * q)}
+    priors = {
+        "dpois": stats.poisson(a * 9 * q),
+        "dnegbin": stats.nbinom(1 + 2 * a, q),
+        "dbin": stats.binom(40, a * q),
+    }
     chances = [0.3, 0.7] @ priors[prior.partition("(")[0]].pmf(n)
     p = special.expit(0.2 * np.array([1, 2]) - np.arange(1, 5)[:, None] / 4)
     sites = stats.binom.pmf(y[..., None], n, p[..., None]).prod(axis=1) @ chances

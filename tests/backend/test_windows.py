@@ -41,8 +41,9 @@ def test_a_distant_state_of_any_prior_chance(chance):
 
 
 def test_a_distant_state_that_only_the_likelihood_wants():
-    """The prior gives N = 90 a log chance of -270, and the window's own draws stay near 3."""
-    text = "model { N ~ dpois(2)  y ~ dbin(0.5, N)  for (j in 1:100) { seen[j] ~ dbern(ifelse(N == 90, 0.9, 0.01)) } }"
+    """The prior gives N = 90 a log chance near -260, and the window's own draws stay near 3."""
+    text = """model { N ~ dpois(2)  y ~ dbin(0.5, N)
+        for (j in 1:100) { seen[j] ~ dbern(ifelse(N == 90, 0.9, 0.01)) } }"""
     assert (dsl.sample(text, {"y": 2, "seen": np.ones(100)}, draws=100, seed=1)["N"] == 90).all()
 
 

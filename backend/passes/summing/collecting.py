@@ -5,9 +5,10 @@ For a count with many states, most of the work is the same at every state. In an
     N ~ dpois(lambda)      y[j] ~ dbin(p[j], N)
 
 the log weight of N = n is `n log(lambda) - lambda + sum over j of y[j] log p[j] + (n - y[j]) log(1 - p[j])`,
-plus numbers. That is `c[n] + a + n b`, where only `a` and `b` depend on the parameters. Any exponential family
-gives such a form. To find it, each weight is expanded through sums and known multiples into *atoms*, such as
-`log p[j]`, and the form applies wherever each atom's coefficient changes in equal steps from state to state.
+plus numbers. That is `c[n] + a + n b`, where only `a` and `b` depend on the parameters. Any exponential
+family gives such a form. To find it, each weight is expanded through sums and known multiples into *atoms*,
+such as `log p[j]`, and the form applies wherever each atom's coefficient changes in equal steps from state to
+state.
 """
 
 import numpy as np
@@ -47,7 +48,7 @@ def flattened(cells: Cells, first_cell: int) -> Cells:
     """The same values, with each long sum computed in one step from its atoms.
 
     Where rows have different variables, as with covariates that are missing here and there, every addition is
-    a step of its own between two irregular reads, and each of those takes XLA a twentieth of a second to compile.
+    a step of its own between two irregular reads, and those are what XLA is slowest to compile.
     """
     graph, (distinct, place) = cells.graph, np.unique(cells.resolved, return_inverse=True)
     if len(distinct) * LONG_SUM > MOST_FLATTENED:
@@ -62,7 +63,9 @@ def flattened(cells: Cells, first_cell: int) -> Cells:
         return cells
     terms = np.flatnonzero(~known & chosen[row])
     terms = terms[np.argsort(row[terms], kind="stable")]
-    sums = _combined(graph, int(chosen.sum()), (np.cumsum(chosen) - 1)[row[terms]], atoms[terms], coefficients[terms])
+    sums = _combined(
+        graph, int(chosen.sum()), (np.cumsum(chosen) - 1)[row[terms]], atoms[terms], coefficients[terms]
+    )
     distinct[chosen] = (sums + Cells(graph, graph.constants(numbers[chosen]))).ids
     return Cells(graph, distinct[place])
 
@@ -155,4 +158,8 @@ def _combined(graph: Graph, count: int, rows: Ids, atoms: Ids, weights: Floats) 
     cells, coefficients = np.tile(fillers, (shape[0], 1)), np.zeros(shape)
     places = ragged_ranges(lengths)[::-1]
     cells[places], coefficients[places] = atoms[used], weights[used]
-    return apply(ops.TIMES, Cells(graph, graph.constants(coefficients)), Cells(graph, cells)).swapaxes(0, 1).sum()
+    return (
+        apply(ops.TIMES, Cells(graph, graph.constants(coefficients)), Cells(graph, cells))
+        .swapaxes(0, 1)
+        .sum()
+    )

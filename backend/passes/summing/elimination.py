@@ -142,7 +142,7 @@ Recoverable = Readout | Conditional | Paths
 
 
 class Recovery:
-    """Draws the summed-out unknowns from what `Summation.terms` has left: the readout, and then the stages."""
+    """Draws the summed-out unknowns from what `Summation.terms` has left: a readout and the stages."""
 
     def __init__(
         self, graph: Graph, conditionals: Sequence[Recoverable], sizes: Ids, inputs: list[Ids]

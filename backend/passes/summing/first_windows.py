@@ -42,7 +42,7 @@ def with_windows(
     is_open, low, high = variables.high == np.inf, variables.low.copy(), variables.high.copy()
     if is_open.any():
         observed = np.maximum(observed, low)
-        # Counts of one kind may be alike however little was seen of each, so all follow the largest, if cheap.
+        # Counts of one kind may be alike however little was seen, so all follow the largest, if cheap.
         common = min(2 * observed[is_open].max() + 8, CHEAP_STATES / is_open.sum())
         guess = np.where(coupled, 2 * observed + 4, np.maximum(3 * observed + 16, common))
         top = low + (guess - low) * widths.scale / FIRST_WINDOW

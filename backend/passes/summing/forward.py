@@ -14,8 +14,8 @@ that explains the data. FLOOR makes up for more than can underflow, so the resul
 backward pass tells what share of it came from FLOOR. If that share is not lost in rounding, the batch is
 computed again in logs. So the result is always exact, and it is slow only far from the posterior.
 
-In this file the chains lie along the last axis, where XLA can vectorise. Under NumPy there is an axis of draws,
-shown as "...".
+In this file the chains lie along the last axis, where XLA can vectorise. Under NumPy there is an axis of
+draws, shown as "...".
 """
 
 import math
@@ -92,7 +92,7 @@ def _through(xp: Any, link: Any, weights: Any) -> Any:
 
 @cache
 def _written_out() -> Callable[..., Any]:
-    """That sum, term by term. It is traced once for both passes, in `lax`, which traces quicker than `jnp`."""
+    """That sum, term by term. It is traced once for both passes, in `lax`, which traces quickly."""
     from jax import jit, lax
 
     def product(link: Any, weights: Any) -> Any:

@@ -5,9 +5,9 @@ descent: those of equal depth make one *step*. The *state* at a step is its own 
 one that a later table still reads. For a Jolly-Seber animal, with `w` for being real, `z[t]` for being alive
 and the summary `a[t]` for not having entered yet:
 
-    step   new variables   state              own tables            link from the step before
+    step   new variables   state              own tables        link from the step before
     1      w, z[1]         w, z[1]            w, z[1], y[1]
-    t      z[t], a[t]      w, z[t], a[t]      y[t] | z[t], w        z[t] | z[t-1], a[t-1];  a[t] | a[t-1], z[t]
+    t      z[t], a[t]      w, z[t], a[t]      y[t] | z[t], w    z[t] | z[t-1], a[t-1];  a[t] | a[t-1], z[t]
 
 Each table belongs to the step of its last variable. It is one of the step's *own* if the state has all its
 variables, and else part of the *link*. So any component is a chain, and it is worth treating as one if its
@@ -116,7 +116,9 @@ def plan_chains(
     for kind in range(kind_of.max() + 1):
         chains = usable[kind_of == kind]
         length, width = int(lengths[chains].max()), int(widths[chains].max())
-        has_counts = outline.sizes[present[np.isin(component[present], components[chains])]].max() > LARGE_COUNT
+        has_counts = (
+            outline.sizes[present[np.isin(component[present], components[chains])]].max() > LARGE_COUNT
+        )
         if length < (LEAST_STEPS_OF_COUNTS if has_counts else LEAST_STEPS):
             continue
         time = np.arange(length) - (length - lengths[chains])[:, None]
@@ -134,7 +136,7 @@ def plan_chains(
 
 
 def _steps(outline: Outline, live: Ids, present: Ids, component: Ids, depth: Ids) -> tuple[Steps, Ids]:
-    """The steps of all the components, and the component of each. Too large a state gets an empty scope."""
+    """The steps of all the components, and the component of each. Too large a state is left empty."""
     padding = outline.padding
     # Where nothing descends from anything, as with labels that only observations tie, the order is as written.
     has_descent = np.bincount(component[present], depth[present] > 0)[component[present]] > 0

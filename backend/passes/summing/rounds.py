@@ -144,7 +144,9 @@ def eliminate(graph: Graph, tables: Tables, numbers: Ids, plan: Round) -> tuple[
         weights.append(sum_logs(Cells(graph, parts), tables.first_cell).ids.T)
         layouts.append(states)
         offsets, bodies = states.offsets[sharing.body], states.tabulated(weights[-1]).T
-        conditionals.append(Conditional(variables, neighbours, strides_of(sizes[neighbours]), offsets, bodies))
+        conditionals.append(
+            Conditional(variables, neighbours, strides_of(sizes[neighbours]), offsets, bodies)
+        )
     messages = np.empty(len(plan.variables), np.intp)
     totals = _sum_groups(graph, weights, tables.first_cell)
     for group, states, conditional, own in zip(groups, layouts, conditionals, totals, strict=True):
@@ -153,12 +155,14 @@ def eliminate(graph: Graph, tables: Tables, numbers: Ids, plan: Round) -> tuple[
 
 
 def _sum_groups(graph: Graph, weights: list[Ids], first_cell: int) -> list[Ids]:
-    """The log totals of each group's (rows, states). Small groups go as one, which keeps the program short."""
+    """The log totals of each group's (rows, states). Small groups go as one, for a shorter program."""
     widest, lengths = max(group.shape[1] for group in weights), [len(group) for group in weights]
     if len(weights) == 1 or widest * sum(lengths) > SMALL_ROUND:
         return [_sum_states(Cells(graph, group)).ids for group in weights]
     impossible = graph.literals(-np.inf)
-    padded = [np.pad(group, [(0, 0), (0, widest - group.shape[1])], constant_values=impossible) for group in weights]
+    padded = [
+        np.pad(group, [(0, 0), (0, widest - group.shape[1])], constant_values=impossible) for group in weights
+    ]
     totals = _sum_states(flattened(Cells(graph, np.vstack(padded)), first_cell))
     return np.split(totals.ids, np.cumsum(lengths)[:-1])
 

@@ -113,7 +113,7 @@ class Summation:
         self.unknowns = self.unknowns[~refused]
 
     def _choose(self, graph: Graph) -> None:
-        """A component that fails with summaries is tried again as it was written, where it can lose a part."""
+        """A component that fails with summaries is tried again as written, where it can lose a part."""
         promotable = self.unknowns.cells
         for tries_left in reversed(range(TRIES_WITH_SUMMARIES + 1)):
             attempt = _Attempt(self, graph, promotable if tries_left else promotable[:0])

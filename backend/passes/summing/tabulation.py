@@ -1,8 +1,9 @@
 """Turn each piece of the density that reads a summed variable into a table of cells.
 
 The model's own operations are applied again, once for every joint state of the variables that they depend on.
-With `z ~ dbern(psi)` and `y ~ dbern(z * p)`, the variable z has the table (0, 1), the product gets (0, p), and
-the observation's piece gets the two log densities. States are literals, so much of this simplifies at once.
+With `z ~ dbern(psi)` and `y ~ dbern(z * p)`, the variable z has the table (0, 1), the product gets (0, p),
+and the observation's piece gets the two log densities. States are literals, so much of this simplifies at
+once.
 """
 
 from dataclasses import dataclass, replace
@@ -35,7 +36,7 @@ MOST_UNROLLED = 48  # steps of a recurrence, each of which adds to the program
 
 
 def mark(view: Graph, piece: Piece) -> Ids:
-    """A cell for each row of the piece, which reads its inputs. A last, free input keeps it from being pure."""
+    """A cell for each row of the piece, which reads its inputs. One more, free input makes it impure."""
     return view.add_node(MARK, (*piece.inputs, view.leaves((1,))), len(piece), ()).ids
 
 
@@ -188,13 +189,19 @@ class Tabulation:
             found = tables.look_up(table_of[ids].reshape(len(rows), -1), states).reshape(-1, *ids.shape[1:])
             found = np.where(tainted[ids][states.row], found, fixed[states.row])
             is_ragged = len(np.unique(np.bincount(states.row))) > FEW_SHAPES
-            return flattened(Cells(graph, found), tables.first_cell).ids if may_flatten and is_ragged else found
+            return (
+                flattened(Cells(graph, found), tables.first_cell).ids if may_flatten and is_ragged else found
+            )
 
         for rows in self.operations:
             part, built, width = rows.part, rows.sharing.built, rows.part.node.width
             states = States.of(rows.scopes[built], tables.sizes)
             result = reapply(
-                part.node.op, *(Cells(graph, in_each_state(built, states, arg, not is_linear(part.node.op))) for arg in part.args)
+                part.node.op,
+                *(
+                    Cells(graph, in_each_state(built, states, arg, not is_linear(part.node.op)))
+                    for arg in part.args
+                ),
             )
             entries = states.tabulated(
                 np.broadcast_to(result.ids.reshape(len(result), -1), (len(states.row), width))
