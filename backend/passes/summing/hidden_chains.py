@@ -138,7 +138,7 @@ def plan_chains(
 def _steps(outline: Outline, live: Ids, present: Ids, component: Ids, depth: Ids) -> tuple[Steps, Ids]:
     """The steps of all the components, and the component of each. Too large a state is left empty."""
     padding = outline.padding
-    # Where nothing descends from anything, as with labels that only observations tie, the order is as written.
+    # Where nothing descends from anything, as with labels that observations tie, the order is as written.
     has_descent = np.bincount(component[present], depth[present] > 0)[component[present]] > 0
     is_new = (np.diff(component[present], prepend=-1) != 0) | (np.diff(depth[present], prepend=-1) != 0)
     is_new |= ~has_descent
