@@ -28,6 +28,8 @@ def state_of(runs: Sequence[Run]) -> dict[str, np.ndarray]:
     for level, run in enumerate(runs):
         own = {name: getattr(run, name) for name in (*ARRAYS, *NUMBERS)}
         own["window"] = run.target.options.window
+        if least_tops := run.target.options.least_tops:
+            own["tops"] = list(least_tops.items())
         if tuning := run.tuning:
             own |= {name: getattr(tuning, name) for name in ("lengths", "widths", *TUNED_NUMBERS)}
             for region, metric in enumerate(tuning.metrics):
@@ -47,6 +49,8 @@ def runs_from(state: Arrays, targets: Sequence[Target], draws: Draws) -> list[Ru
         own = {name.rpartition("_")[0]: array for name, array in state.items() if name.endswith(f"_{level}")}
         if "window" in own:
             target = target.with_window(int(own["window"]))
+        if "tops" in own:
+            target = target.recompiled(least_tops={int(cell): top for cell, top in own["tops"].tolist()})
         run = _as_saved(own, target)
         if not (run and _gives(run, draws)):
             run = _from_draws(target, draws)

@@ -86,3 +86,11 @@ def test_what_is_not_summed_out_has_a_reason_and_a_place(statements, reason):
     (record,) = target.summation.not_summed
     assert reason in record.reason
     assert (record.span.line, record.span.text[0]) == (2, "n")
+
+
+def test_a_saved_fit_keeps_its_widened_window(tmp_path):
+    text = "model { N ~ dpois(1500)  y ~ dbin(0.002, N) }"
+    dsl.sample(text, {"y": 3}, draws=200, seed=1).save(tmp_path / "fit.nc")
+    longer = dsl.load(tmp_path / "fit.nc").extend(draws=200)
+    assert longer["N"].shape == (4, 400)
+    assert longer["N"][:, 200:].mean() == pytest.approx(3 + 1500 * 0.998, abs=7)
