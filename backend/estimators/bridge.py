@@ -21,7 +21,7 @@ PROPOSALS_PER_DRAW = 4  # they are independent and cheap beside a draw of a chai
 EVALUATIONS_PER_DRAW = 2 * (1 + PROPOSALS_PER_DRAW)  # the warp needs each point's mirror image too
 # A costly density is first tried with few of the draws, which settles it if the error is small.
 QUICK_WORK, QUICK_DRAWS, SMALL_ERROR = 1e8, 1000, 0.005
-DEAR_WORK, FAIR_ERROR = 5e8, 0.05  # where all the draws would take seconds, this error will do
+DEAR_WORK, FAIR_ERROR = 5e8, 0.25  # where all the draws would take seconds, this error will do
 
 
 class Integral(NamedTuple):
@@ -56,14 +56,21 @@ class LogDensity:
 
 
 def fitted_normal(points: Floats) -> tuple[Floats, Floats]:
-    """A mean and a Cholesky factor, with the correlations shrunk by as much as they are noise."""
+    """A mean and a Cholesky factor, with the correlations shrunk by as much as they are noise.
+
+    The noise is judged by how far two halves of the draws differ, which allows for their autocorrelation.
+    """
     mean, scale = points.mean(axis=0), points.std(axis=0)
     if not (scale > 0).all():
         raise Error("some unknown never moved, so these draws say nothing about the evidence")
-    z, identity = (points - mean) / scale, np.eye(len(mean))
-    correlation = z.T @ z / len(z)
-    noise = (np.square(z).T @ np.square(z) / len(z) - correlation**2)[identity == 0].sum() / len(z)
-    share = np.clip(noise / (np.square(correlation - identity).sum() + 1e-300), 1e-9, 1)
+    halves, identity = np.array_split((points - mean) / scale, 2), np.eye(len(mean))
+    first, second = (half.T @ half / len(half) for half in halves)
+    correlation, off_diagonal = (
+        (len(halves[0]) * first + len(halves[1]) * second) / len(points),
+        identity == 0,
+    )
+    noise = np.square(first - second)[off_diagonal].sum() / 4
+    share = np.clip(noise / (np.square(correlation[off_diagonal]).sum() + 1e-300), 1e-9, 1)
     return mean, scale[:, None] * np.linalg.cholesky((1 - share) * correlation + share * identity)
 
 
@@ -77,19 +84,26 @@ def bridge(
     folds, count = np.array_split(positions, FOLDS, axis=1), chains * draws
     work = EVALUATIONS_PER_DRAW * count * cost
     thinning = int(min(work / QUICK_WORK, count / QUICK_DRAWS, draws / LEAST_DRAWS))
+    proposals, enough = (PROPOSALS_PER_DRAW, SMALL_ERROR) if work < DEAR_WORK else (1, FAIR_ERROR)
     for step in (thinning, 1) if thinning > 2 else (1,):
-        results = [_fold(density, folds[i - 1], folds[i][:, ::step], rng) for i in range(FOLDS)]
+        results = [_fold(density, folds[i - 1], folds[i][:, ::step], proposals, rng) for i in range(FOLDS)]
         logs, errors = np.transpose(results)
         # Where the folds disagree by more than their own errors allow, believe their spread.
         error = max(np.sqrt(np.square(errors).sum()) / FOLDS, logs.std(ddof=1) / math.sqrt(FOLDS))
-        if error < (SMALL_ERROR if work < DEAR_WORK else FAIR_ERROR):
+        if error < enough:
             break
     return Integral(float(logs.mean()), float(error))
 
 
 def _fold(
-    density: Callable[[Floats], Floats], training: Floats, draws: Floats, rng: np.random.Generator
+    density: Callable[[Floats], Floats],
+    training: Floats,
+    draws: Floats,
+    proposals: int,
+    rng: np.random.Generator,
 ) -> Integral:
+    from scipy.linalg import solve_triangular
+
     size = draws.shape[2]
     mean, factor = fitted_normal(training.reshape(-1, size))
     constant = np.log(np.diag(factor)).sum() + size / 2 * math.log(2 * math.pi) - math.log(2)
@@ -100,8 +114,8 @@ def _fold(
         both = np.logaddexp(density(mean + offsets), density(mean - offsets))
         return both + np.square(z).sum(axis=1) / 2 + constant
 
-    sampled = log_ratios(np.linalg.solve(factor, (draws.reshape(-1, size) - mean).T).T)
-    proposed = log_ratios(rng.standard_normal((PROPOSALS_PER_DRAW * len(sampled), size)))
+    sampled = log_ratios(solve_triangular(factor, (draws.reshape(-1, size) - mean).T, lower=True).T)
+    proposed = log_ratios(rng.standard_normal((proposals * len(sampled), size)))
     if not np.isfinite(proposed).any():
         raise Error(
             "bridge sampling failed: none of its proposals has a positive density",

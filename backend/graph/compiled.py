@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -111,9 +111,12 @@ def _compiled_runner(program: Program, size: int) -> Callable[[list[Floats]], li
 
 @lru_cache(maxsize=16)
 def _jitted(code: Code) -> Callable[..., Any]:
+    """A recurrence takes all draws at each of its steps. All else is quicker a draw at a time, in the cache."""
     import jax
 
     def run(arrays: Any, inputs: Any) -> Any:
         return code.run(Machine(JAX, arrays, ()), inputs)
 
-    return jax.jit(jax.vmap(run, (None, 0)))
+    if any(isinstance(step, Scan) for step in code.steps):
+        return jax.jit(jax.vmap(run, (None, 0)))
+    return jax.jit(lambda arrays, inputs: jax.lax.map(partial(run, arrays), inputs))
