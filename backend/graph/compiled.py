@@ -111,7 +111,7 @@ def _compiled_runner(program: Program, size: int) -> Callable[[list[Floats]], li
 
 @lru_cache(maxsize=16)
 def _jitted(code: Code) -> Callable[..., Any]:
-    """A recurrence takes all draws at each of its steps. All else is quicker a draw at a time, in the cache."""
+    """A recurrence takes all draws at each step. All else is quicker a draw at a time, in the cache."""
     import jax
 
     def run(arrays: Any, inputs: Any) -> Any:
