@@ -125,7 +125,7 @@ def _search(
         maximiser = Maximiser(variant, window)
         found = maximiser.maximise(NOTHING_GIVEN, with_prior, starts, rng)
         try:
-            check_window(maximiser.target, found.positions.repeat(CHECKED_DRAWS, 0), found.settings, rng)
+            check_window(maximiser.target, found.positions.repeat(CHECKED_DRAWS, 0), found.settings[0], rng)
             return maximiser, found
         except WindowTooNarrow:
             window = 4 * window if 4 * window <= MOST_STATES else 0
