@@ -5,7 +5,7 @@ These add cells to the graph, so pass a fork of a model that others share.
 
 from dsl.backend.analysis.partial_rows import has_margins, observed_margins, partly_observed
 from dsl.backend.analysis.roles import Roles
-from dsl.backend.binding.factors import BoundModel, Factor
+from dsl.backend.binding.factors import BoundModel, Constraint, Factor
 from dsl.backend.binding.observable import OBSERVABLES
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.store import Graph, Ids, joined
@@ -15,9 +15,13 @@ def _sum(graph: Graph, terms: list[Ids]) -> Ids:
     return Cells(graph, joined(terms)).sum().resolved
 
 
+def log_densities(graph: Graph, *terms: Factor | Constraint) -> list[Ids]:
+    return [term.log_density(graph).resolved for term in terms]
+
+
 def log_joint(model: BoundModel) -> Ids:
     graph = model.graph
-    terms = [term.log_density(graph).ids for term in (*model.factors, *model.constraints, *model.implied)]
+    terms = log_densities(graph, *model.factors, *model.constraints, *model.implied)
     return _sum(graph, [*terms, *(ids for ids, _ in model.potentials)])
 
 

@@ -28,7 +28,8 @@ def end_series_at_resets(model: BoundModel) -> None:
     parts = [part for stage in cone.stages if stage.edges for part in stage.parts if has_mask(graph, part)]
     if parts:
         cone = Cone(graph, parents, [model.unknowns])  # what is drawn must not be computed
-        zero, masked = zero_cells(cone), graph.mask(*(part.ids for part in parts))
+        counts = [factor.x for factor in model.factors if factor.distribution.discrete]
+        zero, masked = zero_cells(cone, counts), graph.mask(*(part.ids for part in parts))
         choices = graph.mask(*(part.ids for part in parts if part.node.op is ops.WHERE))
         simplify(cone, zero, choices | (masked & zero))
         model.follow_links()

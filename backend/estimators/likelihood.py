@@ -152,4 +152,4 @@ def likelihood_of(draws: Draws, roles: Roles) -> Likelihood:
     """The one that is kept with these draws. `roles` are those of the draws' model."""
     if Likelihood not in draws.derived:
         draws.derived[Likelihood] = Likelihood(draws, roles)
-    return draws.derived[Likelihood]  # type: ignore[no-any-return]
+    return draws.derived[Likelihood]

@@ -152,7 +152,9 @@ class Copies:
 
     def _symmetries(self) -> list[Move]:
         size, hidden = len(self.cells), joined(self.target.mirrors.hidden)
-        found = [_reflection(size, [place]) for place in np.flatnonzero(np.isin(self.cells, hidden))]
+        found = [
+            _reflection(size, [np.array(place)]) for place in np.flatnonzero(np.isin(self.cells, hidden))
+        ]
         moves = self._simple_moves()
         if moves:
             errors = self._errors(moves, 1)

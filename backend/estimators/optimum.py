@@ -25,6 +25,10 @@ CANDIDATES, MOST_FAILED_REPAIRS = 12, 3
 HOP_TRIES, HOP_SPREAD, IDLE_HOPS, MOST_HOPS = 6, 3.5, 2, 12
 DATA_LEVELS, MOST_SCANNED = 17, 50  # quantiles of the data, and coordinates that are set to each
 FAR_STARTS, DISTANT_PEAKS = 8, 3  # climbs of each kind from far away, and their best results that are kept
+SHARED_PEAKS, STRATIFIED = (
+    64,
+    2,
+)  # other data sets' maxima that are tried, in regions along so many coordinates
 MOST_PARAMETERS = 2000
 NEAR_EDGE, EDGE = 8.0, 800.0  # on the log or logit scale; at the second, a value equals its bound
 
@@ -135,7 +139,10 @@ class Maximiser:
         pool = find_starts(self.target, reference[0], max(CANDIDATES, starts), rng)
         pool[0] = self._best(self._climb(pool, reference.repeat(len(pool), 0), True), len(pool)).points[0]
         distant = self._distant_peaks(pool[0], with_prior, rng)
-        size, parts = max(1, BATCH_VALUES // (starts * self.size**2 + len(pool) * settings.shape[1])), []
+        size, parts = (
+            max(1, BATCH_VALUES // (starts * self.size**2 + (len(pool) + SHARED_PEAKS) * settings.shape[1])),
+            [],
+        )
         for first in range(0, len(given), size):
             rows = slice(first, first + size)
             smoothed = self.settings(given[rows], True)
@@ -143,8 +150,12 @@ class Maximiser:
             staged = np.tile(settle | (np.arange(starts) % 2 == 0), len(smoothed))
             points[staged] = self._climb(points[staged], smoothed.repeat(starts, 0)[staged], True).points
             best = self._best(self._climb(points, settings[rows].repeat(starts, 0), False), starts)
-            best = self._or_from(distant, best, settings[rows])
-            parts.append(self._onto_bounds(self._hop(best, settings[rows], starts, rng), settings[rows]))
+            best = self._hop(best, settings[rows], starts, rng)
+            # What is best for one data set is often near the highest peak of another.
+            peaks = np.vstack([distant, best.points[:SHARED_PEAKS]])
+            parts.append(
+                self._onto_bounds(self._or_from(peaks, best, settings[rows], starts), settings[rows])
+            )
         positions, values, converged = map(np.concatenate, zip(*parts, strict=True))
         return Maxima(positions, settings, -values - self.target.mirrors.log_copies, converged)
 
@@ -179,14 +190,24 @@ class Maximiser:
         _, distinct = np.unique(np.round(found.values, 3), return_index=True)
         return found.points[distinct[:DISTANT_PEAKS]]
 
-    def _or_from(self, distant: Floats, found: Minima, settings: Floats) -> Minima:
-        """Climb from a distant peak for each row of settings under which it is already higher."""
-        for peak in distant:
-            points = np.tile(peak, (len(settings), 1))
-            heights = self.objective(points, settings, False)[0]
-            if (rows := np.flatnonzero(-heights < found.values - TIE)).size:
-                for kept, new in zip(found, self._climb(points[rows], settings[rows], False), strict=True):
-                    kept[rows] = new
+    def _or_from(self, peaks: Floats, found: Minima, settings: Floats, count: int) -> Minima:
+        """For each row of settings, also climb from the highest of the peaks in each of so many regions.
+
+        The highest of all would mostly lie on the hill that has been found already.
+        """
+        heights = self.objective(np.tile(peaks, (len(settings), 1)), settings.repeat(len(peaks), 0), False)[0]
+        heights, count = heights.reshape(len(settings), -1), min(count, len(peaks))
+        regions = [
+            region
+            for coordinate in np.argsort(-peaks.std(axis=0))[:STRATIFIED]
+            for region in np.array_split(np.argsort(peaks[:, coordinate]), count)
+        ]
+        chosen = np.column_stack([region[heights[:, region].argmax(axis=1)] for region in regions])
+        count = len(regions)
+        best = self._best(self._climb(peaks[chosen.ravel()], settings.repeat(count, 0), False), count)
+        is_better = best.values < found.values - TIE
+        for kept, new in zip(found, best, strict=True):
+            kept[is_better] = new[is_better]
         return found
 
     def _starts(self, pool: Floats, settings: Floats, count: int, rng: np.random.Generator) -> Floats:

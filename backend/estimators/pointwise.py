@@ -97,7 +97,7 @@ def held_out_of(likelihood: Likelihood, units: Ids | None = None) -> HeldOut:
     units = np.arange(len(likelihood.observations)) if units is None else units
     if (key := units.tobytes()) not in likelihood.by_units:
         likelihood.by_units[key] = HeldOut(likelihood, units)
-    return likelihood.by_units[key]  # type: ignore[no-any-return]
+    return likelihood.by_units[key]
 
 
 def _plan_sums(observations: Observations, units: Ids, draws: Draws) -> tuple["_Sums | None", Ids]:

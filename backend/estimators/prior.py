@@ -13,6 +13,7 @@ import numpy as np
 
 from dsl.backend.adaptation.diagnostics import diagnose
 from dsl.backend.analysis.cuts import split_at_cuts
+from dsl.backend.analysis.joint import log_densities
 from dsl.backend.analysis.prior import forked
 from dsl.backend.analysis.roles import Roles, assign_roles
 from dsl.backend.binding.factors import BoundModel, Factor
@@ -101,7 +102,7 @@ class Prior:
         bounded = [
             part for rows in bounded for part in rows.where(~rows.rows_with(is_cut, *rows.censoring.ends))
         ]
-        parts = [term.log_density(graph).ids for term in (*self.model.constraints, *observed)]
+        parts = log_densities(graph, *self.model.constraints, *observed)
         parts += [cells for cells, _ in self.model.potentials]
         terms = Cells(graph, joined([*parts, *(_log_mass_within_bounds(graph, part) for part in bounded)]))
         self._fixed_log_weight = float(terms.value[terms.known].sum())
@@ -135,7 +136,7 @@ class Prior:
         """The same without repeats, so there may be fewer."""
         rng = np.random.default_rng(seed)
         if not self.restricted.size:
-            return Program(self.model.graph, [cells]).evaluate(count, [], rng)[0]  # type: ignore[no-any-return]
+            return Program(self.model.graph, [cells]).evaluate(count, [], rng)[0]
         by_rejection = self._by_rejection(cells, count, rng)
         return self._by_chains(cells, count, seed, inspect) if by_rejection is None else by_rejection
 

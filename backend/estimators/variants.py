@@ -133,10 +133,9 @@ class OpenModel:
 
     def __init__(self, closed: Observations) -> None:
         self.closed, original = closed, closed.model
-        for rows in closed.partial:
-            raise Error(
-                f"rows of {name_of(rows)} are observed in part, so others cannot take their place", rows.span
-            )
+        for factor in closed.partial:
+            message = f"rows of {name_of(factor)} are observed in part, so others cannot take their place"
+            raise Error(message, factor.span)
         self.elements: dict[str, Mask] = {}
         for factor in sorted(closed.factors, key=name_of):
             shape = original.variables[name_of(factor)].shape

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dsl.backend.analysis.joint import log_densities
 from dsl.backend.analysis.observations import Observations, unit_totals
 from dsl.backend.analysis.prior import forked, without_observations
 from dsl.backend.analysis.readings import name_of
@@ -43,7 +44,7 @@ def _probed(observations: Observations, draws: Draws, rng: np.random.Generator) 
     continuous, discrete = roles.unknowns(graph, discrete=False), roles.unknowns(graph, discrete=True)
     if not continuous.size:
         return
-    priors = [term.log_density(graph).ids for term in (*roles.sampled, *roles.constraints)]
+    priors = log_densities(graph, *roles.sampled, *roles.constraints)
     program = Program(graph, [cells, Cells(graph, joined(priors)).sum().resolved], [continuous, discrete])
     starts, others = (some_draws(draws, rng.integers(draws.count, size=(1, PROBES))) for _ in range(2))
     steps = np.exp(rng.uniform(np.log(SHORTEST_STEP), np.log(LONGEST_STEP), (PROBES, 1)))

@@ -86,4 +86,4 @@ def joint_integral(fit: Fit, method: str, seed: int | None) -> Integral:
         (run,) = fit.runs or as_fit(model, None, key[1]).runs
         found = ESTIMATORS[method](run, np.random.default_rng(seeds_of(seed, fit).spawn(1)[0]))
         kept[key] = found._replace(log=found.log + left_out_log_mass(model.bound, model.roles))
-    return kept[key]  # type: ignore[no-any-return]
+    return kept[key]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dsl.backend.analysis.joint import log_densities
 from dsl.backend.analysis.loop_axes import plates_of
 from dsl.backend.analysis.opening import open_program, without_censoring
 from dsl.backend.analysis.readings import Readings, depending_on, name_of
@@ -243,4 +244,4 @@ def _walls(model: BoundModel) -> Ids:
     """The terms by which the prior is restricted."""
     readings = Readings(model)
     tests = [factor for factor in model.factors if factor.observed and not readings.is_observation(factor)]
-    return joined([term.log_density(model.graph).resolved for term in (*model.constraints, *tests)])
+    return joined(log_densities(model.graph, *model.constraints, *tests))
