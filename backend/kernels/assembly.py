@@ -15,7 +15,7 @@ from dsl.backend.kernels.protocol import Kernel
 from dsl.backend.kernels.regions import Jump
 from dsl.backend.kernels.rules import assign
 from dsl.backend.kernels.slicing import Slice
-from dsl.backend.kernels.sweeping import SweepData
+from dsl.backend.kernels.sweeping import SweepData, grouped, owners_among_stepwise, owners_by_array
 from dsl.backend.kernels.tuning import Tuning
 from dsl.backend.kernels.walking import Walk
 from dsl.backend.lowering.sweeps import Sweep, plan_sweep
@@ -48,17 +48,30 @@ def _planned(target: Target, chosen: Mask) -> Sweep:
 def _gibbs(target: Target, chosen: Mask) -> Part:
     sweep, (low, high) = _planned(target, chosen), target.count_limits
     most_values, stepwise = max(2, int((high - low)[chosen].max())), len(chosen) - target.smooth
-    evaluation = sweep.density.program.values_per_run + WORK_PER_COORDINATE * stepwise + LOOP_OVERHEAD
-    kernel = Gibbs(sweep.density.code, target.smooth, stepwise, most_values)
-    evaluations = 1 + len(sweep.owners) * (most_values - 1)
-    return Part(kernel, SweepData.of(target, sweep, chosen).flat, evaluations * evaluation)
+    owners = owners_among_stepwise(target, sweep, chosen)
+    blocks = owners_by_array(sweep, owners)
+    is_private = np.array([((block < stepwise).sum(axis=0) <= 1).all() for block in blocks], bool)
+    shared, shared_owners = grouped(sweep, owners, ~is_private)
+    private, private_owners = grouped(sweep, owners, is_private)
+    data = [
+        *SweepData.of(target, sweep, chosen, shared_owners),
+        private_owners.min(axis=0),
+        *sweep.density.arrays,
+    ]
+
+    # The shared terms' part in the work is taken to be their part in the number of terms.
+    whole, sizes = sweep.density.program.values_per_run, np.array([block.shape[1] for block in blocks])
+    each_colour = whole * sizes[~is_private].sum() / max(sizes.sum(), 1) + WORK_PER_COORDINATE * stepwise
+    work = most_values * whole + len(owners) * (most_values - 1) * (each_colour + LOOP_OVERHEAD)
+    return Part(Gibbs(shared, private, target.smooth, stepwise, most_values), data, work)
 
 
 def _slice(target: Target, chosen: Mask) -> Part:
     sweep, stepwise = _planned(target, chosen), len(chosen) - target.smooth
+    code, owners = grouped(sweep, owners_among_stepwise(target, sweep, chosen))
     evaluation = sweep.density.program.values_per_run + WORK_PER_RANDOM_COORDINATE * stepwise + LOOP_OVERHEAD
-    work = EVALUATIONS_PER_SLICE * len(sweep.owners) * evaluation
-    return Part(Slice(sweep.density.code, target.smooth), SweepData.of(target, sweep, chosen).flat, work)
+    data = [*SweepData.of(target, sweep, chosen, owners), *sweep.density.arrays]
+    return Part(Slice(code, target.smooth), data, EVALUATIONS_PER_SLICE * len(owners) * evaluation)
 
 
 # The kernels of coordinates without a gradient, by the names that `rules.RULES` gives them.
@@ -76,9 +89,7 @@ def can_walk(target: Target, sweeps: Sequence[Part]) -> bool:
 
 def should_walk(target: Target, sweeps: Sequence[Part]) -> bool:
     """Whether coordinates share so many terms that slices take them nearly one at a time, at great cost."""
-    colours = [
-        len(SweepData.from_flat(part.data).owners) for part in sweeps if isinstance(part.kernel, Slice)
-    ]
+    colours = [len(SweepData.split(part.data)[0].owners) for part in sweeps if isinstance(part.kernel, Slice)]
     return can_walk(target, sweeps) and colours[0] >= MANY_COLOURS
 
 

@@ -11,9 +11,8 @@ from jax import Array, lax
 
 from dsl.backend.graph.store import Floats
 from dsl.backend.kernels.protocol import ChainState, Inputs, Pace
-from dsl.backend.kernels.sweeping import SweepData
+from dsl.backend.kernels.sweeping import SweepCode, SweepData
 from dsl.backend.kernels.tuning import Tuning
-from dsl.backend.lowering.density import DensityCode
 
 MOST_SHRINKS = 60  # by then the bracket is down to rounding error, and the coordinate stays where it is
 WIDENING = 4.0  # brackets are up to e to this power wider than usual, now and then, to reach other modes
@@ -34,7 +33,7 @@ class Search(NamedTuple):
 
 @dataclass(frozen=True)
 class Slice:
-    code: DensityCode  # the terms that its coordinates affect
+    code: SweepCode  # the terms that its coordinates affect
     smooth: int
     # Only NumPy reads this, so it is no part of the compiled code's key.
     share: float = field(
@@ -49,7 +48,11 @@ class Slice:
         out[:, 0] = rng.random(len(out)) < (1 if tuning.strides is None else self.share)
 
     def step(self, state: ChainState, inputs: Inputs) -> ChainState:
-        data, (widths, sweeping), key = SweepData.from_flat(inputs.data), inputs.parameters, inputs.key()
+        (data, arrays), (widths, sweeping), key = (
+            SweepData.split(inputs.data),
+            inputs.parameters,
+            inputs.key(),
+        )
         moving, count = state.position[: self.smooth], len(data.colours)
 
         def update(colour: Array, current: Array) -> Array:
@@ -63,7 +66,7 @@ class Slice:
                 first = search.tries == 0
                 trying = search.pending & ~first
                 offer = jnp.where(trying, search.left + within * (search.right - search.left), search.values)
-                height = data.totals(owners, data.terms(self.code, moving, offer, inputs.settings))
+                height = data.totals(owners, self.code.terms(arrays, moving, offer, inputs.settings))
                 taken = trying & (height > search.level)
 
                 width = widths * jnp.exp(WIDENING * (widening**4 + far))

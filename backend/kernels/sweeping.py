@@ -5,6 +5,7 @@ what its own change is worth.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -13,51 +14,79 @@ from jax import Array, lax
 
 from dsl.backend.graph.instructions import Machine
 from dsl.backend.graph.namespace import JAX
-from dsl.backend.graph.store import Mask
+from dsl.backend.graph.store import Ids, Mask
 from dsl.backend.lowering.density import DensityCode
 from dsl.backend.lowering.sweeps import Sweep
 from dsl.backend.lowering.target import Target
+
+
+@dataclass(frozen=True)
+class SweepCode:
+    """Some of the arrays of terms that a density's code returns. XLA drops the code of the others."""
+
+    density: DensityCode
+    groups: tuple[
+        tuple[int, ...], ...
+    ]  # arrays with the same owners, which are added up before they are shared out
+
+    def terms(self, arrays: Sequence[Any], moving: Array, stepwise: Array, settings: Array) -> Array:
+        """End to end. None is NaN."""
+        position = jnp.concatenate([moving, stepwise])
+        smooth, walls = self.density.terms(Machine(JAX, arrays, ()), [position, settings])
+        outputs = [term.ravel() for term in (*smooth, *walls)]
+        sums = [sum((outputs[other] for other in others), outputs[first]) for first, *others in self.groups]
+        values = jnp.concatenate([jnp.zeros(0), *sums])
+        return jnp.where(jnp.isfinite(values), values, -jnp.inf)
+
+
+def grouped(sweep: Sweep, owners: Ids, wanted: Mask | None = None) -> tuple[SweepCode, Ids]:
+    """The code of the wanted arrays of terms, and the columns of `owners` that go with its results."""
+    blocks = owners_by_array(sweep, owners)
+    groups: dict[bytes, list[int]] = {}
+    for number in np.arange(len(blocks))[slice(None) if wanted is None else wanted].tolist():
+        groups.setdefault(blocks[number].tobytes(), []).append(number)
+    code = SweepCode(sweep.density.code, tuple(map(tuple, groups.values())))
+    return code, np.hstack([owners[:, :0], *(blocks[group[0]] for group in code.groups)])
+
+
+def owners_by_array(sweep: Sweep, owners: Ids) -> list[Ids]:
+    sizes = [np.prod(shape, dtype=int) for shape in sweep.density.program.shapes]
+    return np.split(owners, np.cumsum(sizes, dtype=int), axis=1)[:-1]
+
+
+def owners_among_stepwise(target: Target, sweep: Sweep, chosen: Mask) -> Ids:
+    """The sweep's owners, numbered among all the coordinates without a gradient. `chosen` marks its own."""
+    own = np.flatnonzero(chosen[target.smooth :])
+    return np.append(own, len(chosen) - target.smooth)[sweep.owners].astype(np.int32)
 
 
 class SweepData(NamedTuple):
     """By coordinate without a gradient, whichever kernel has it."""
 
     colours: Any  # -1 for those of other kernels
-    owners: Any  # (colours, terms): the coordinate that the term depends on, or the number of coordinates
     low: Any
     high: Any
-    arrays: Sequence[Any]
+    owners: Any  # (colours, terms): the coordinate that the term depends on, or the number of coordinates
 
     @classmethod
-    def of(cls, target: Target, sweep: Sweep, chosen: Mask) -> "SweepData":
-        """`chosen` marks the sweep's coordinates in the position."""
-        own = np.flatnonzero(chosen[target.smooth :])
+    def of(cls, target: Target, sweep: Sweep, chosen: Mask, owners: Ids) -> "SweepData":
         colours = np.full(len(chosen) - target.smooth, -1, np.int32)
-        colours[own] = sweep.colours
-        owners = np.append(own, len(colours))[sweep.owners].astype(np.int32)
+        colours[chosen[target.smooth :]] = sweep.colours
         low, high = (limit[target.smooth :] for limit in target.count_limits)
-        return cls(colours, owners, low, high, sweep.density.arrays)
+        return cls(colours, low, high, owners)
 
     @classmethod
-    def from_flat(cls, arrays: Sequence[Any]) -> "SweepData":
-        colours, owners, low, high, *others = arrays
-        return cls(colours, owners, low, high, others)
-
-    @property
-    def flat(self) -> list[Any]:
-        return [*self[:-1], *self.arrays]
-
-    def terms(self, code: DensityCode, moving: Array, stepwise: Array, settings: Array) -> Array:
-        """Every term that a swept coordinate affects. None is NaN."""
-        position = jnp.concatenate([moving, stepwise])
-        smooth, walls = code.terms(Machine(JAX, self.arrays, ()), [position, settings])
-        values = jnp.concatenate([jnp.zeros(0), *(term.ravel() for term in (*smooth, *walls))])
-        return jnp.where(jnp.isfinite(values), values, -jnp.inf)
+    def split(cls, data: Sequence[Any]) -> tuple["SweepData", Sequence[Any]]:
+        """A kernel's data begin with these."""
+        return cls(*data[: len(cls._fields)]), data[len(cls._fields) :]
 
     def owners_of(self, colour: Array) -> Array:
         return lax.dynamic_index_in_dim(self.owners, colour, keepdims=False, allow_negative_indices=False)
 
     def totals(self, owners: Array, terms: Array) -> Array:
-        """For each coordinate of a colour, the sum of its terms."""
+        """For each coordinate, the sum of the terms that it owns."""
         count = len(self.colours)
-        return jnp.zeros(count + 1).at[owners].add(terms, mode="promise_in_bounds")[:count]
+        sums = (
+            jnp.zeros(count + 1).at[owners].add(terms, mode="promise_in_bounds", wrap_negative_indices=False)
+        )
+        return sums[:count]

@@ -13,7 +13,7 @@ from dsl.backend.sampling.run import DOUBTFUL_SHARE, FIRST_DRAWS, Run
 from dsl.backend.sampling.windows import check_window
 from dsl.grammar.limits import STORED_VALUES
 
-MOST_WORK, MOST_ITERATIONS = 3e10, 256_000  # the budget when the number of draws is open: about a minute
+MOST_WORK, MOST_ITERATIONS = 6e10, 256_000  # the budget when the number of draws is open: about a minute
 EXTRA_WORK, MOST_REPEATS = 4e9, 16  # when it is given: a few seconds, and so many iterations for each draw
 NEARLY = (
     4.0  # a run that needs at most this many times its draws may overspend, since giving up wastes it all
@@ -51,8 +51,8 @@ class _Stopping:
         if self.wanted:  # a long run is tried out first, so that a change of tuning drops little
             self.first = self.wanted if self.wanted <= MOST_FIRST_DRAWS else 2 * FIRST_DRAWS
         planned = self.runner.work + ensemble.work_of(self.wanted or self.first)
-        self.budget = planned + EXTRA_WORK if self.wanted else MOST_WORK
-        self.grace = self.budget if self.wanted else max(2 * MOST_WORK, 6 * planned)
+        self.budget = planned + EXTRA_WORK if self.wanted else max(MOST_WORK, 3 * planned)
+        self.grace = self.budget if self.wanted else 2 * self.budget
 
     def finish(self) -> Run:
         ensemble, count = self.ensemble, self.first
