@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from dsl.backend.graph.fast_math import WORTH_VECTORISING
 from dsl.backend.graph.instructions import Machine
 from dsl.backend.graph.namespace import JAX
 from dsl.backend.graph.store import Floats
@@ -57,18 +58,20 @@ class Loop:
         arrays, *data = self.data.unpack(packed_data, 1)
         evaluating = control[Header.EVALUATING] == 1
 
-        def sums(position: Array) -> tuple[Array, Array]:
-            terms, walls = self.density.terms(Machine(JAX, arrays, ()), [position, settings])
-            return _total(terms), _total(walls)
+        def terms(position: Array) -> tuple[list[Array], list[Array]]:
+            return self.density.terms(Machine(JAX, arrays, ()), [position, settings])
 
         @apart
         def log_density(position: Array) -> Array:
-            value = jnp.add(*sums(position))
+            smooth, walls = terms(position)
+            value = sum(map(_vectorised_sum, [*smooth, *walls]), jnp.zeros(()))
             return jnp.where(jnp.isfinite(value), value, -jnp.inf)
 
         @jax.jit  # traced once, however often it is used
         def gradient(moving: Array, stepwise: Array) -> Array:
-            slope = jax.grad(lambda at: sums(jnp.append(at, stepwise) if len(stepwise) else at)[0])(moving)
+            slope = jax.grad(lambda at: _total(terms(jnp.append(at, stepwise) if len(stepwise) else at)[0]))(
+                moving
+            )
             return jnp.where(jnp.isfinite(slope), slope, 0.0)  # any finite force leaves the sampler exact
 
         def iterate(iteration: Array, carry: tuple[ChainState, Array]) -> tuple[ChainState, Array]:
@@ -102,6 +105,14 @@ class Loop:
         # Filled with the data's leading zero, since XLA aborts on a single kernel with an unused argument.
         output = jnp.full((self.rows, self.size + self.smooth + len(Statistic)), packed_data[0])
         return lax.fori_loop(0, control[Header.ITERATIONS].astype("int32"), iterate, (start, output))[1]
+
+
+def _vectorised_sum(term: Array) -> Array:
+    """Fused with a sum, which must keep its order, the term's own arithmetic would not be vectorised."""
+    return term.sum() if term.size < WORTH_VECTORISING else _sum_apart(term.ravel())
+
+
+_sum_apart = apart(lambda values: values @ jnp.ones(len(values)))
 
 
 def _total(terms: list[Array]) -> Array:

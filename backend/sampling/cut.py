@@ -25,6 +25,7 @@ PILOT = 500  # iterations from which the correlation time is estimated
 ADAPTATION_GAIN = 0.5  # of the step size, in the first half of the iterations after each change
 MOST_ATTEMPTS = 40  # to catch up with one change
 RISE = 5.0  # standard deviations of the log density. So large that asking again distorts no settled chain
+LEAST_CAUTION = 2  # the conditional changes its shape too, so no one step size suits all the given values
 FAILING = 0.2  # of the pilot's acceptance
 
 
@@ -38,6 +39,7 @@ def sample_given(target: Target, request: Request, given: Floats, rng: np.random
     from dsl.backend.sampling.ensemble import Ensemble
 
     ensemble = Ensemble.warmed_up(target, replace(request, inits=[]), rng, given[0, 0])
+    ensemble.take_more_care(max(ensemble.tuning.caution, LEAST_CAUTION))
     chains, tuned = ensemble.chains, target.named(ensemble.tuning.settings)
     centring = tuned._replace(given=np.empty(0)).flat
     settings = np.concatenate([np.broadcast_to(centring, (*shape, len(centring))), given], axis=-1)
@@ -52,7 +54,13 @@ def sample_given(target: Target, request: Request, given: Floats, rng: np.random
             positions[:, draw] = [chain.position for chain in chains]
     settings = settings.reshape(shape[0] * shape[1], -1)
     return Run(
-        target, settings, positions, statistics, left_out=ensemble.left_out, unsettled=follower.unsettled
+        target,
+        settings,
+        positions,
+        statistics,
+        left_out=ensemble.left_out,
+        unsettled=follower.unsettled,
+        caution=ensemble.tuning.caution,
     )
 
 
@@ -100,4 +108,4 @@ def extend_given(run: Run, request: Request, given: Floats, rng: np.random.Gener
     settings, positions, statistics = (np.concatenate(pair, axis=1) for pair in zip(*both, strict=True))
     settings = settings.reshape(-1, settings.shape[-1])
     unsettled = run.unsettled + more.unsettled
-    return Run(run.target, settings, positions, statistics, left_out=more.left_out, unsettled=unsettled)
+    return replace(more, settings=settings, positions=positions, statistics=statistics, unsettled=unsettled)

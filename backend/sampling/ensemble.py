@@ -142,7 +142,16 @@ class Ensemble:
         positions, statistics = (np.concatenate(arrays, axis=1) for arrays in zip(*self.parts, strict=True))
         self.parts = [(positions, statistics)]
         target, tuning = self.runner.target, self.tuning
-        self.judged = Run(target, tuning.settings, positions, statistics, tuning, self.thin, self.left_out)
+        self.judged = Run(
+            target,
+            tuning.settings,
+            positions,
+            statistics,
+            tuning,
+            self.thin,
+            self.left_out,
+            caution=tuning.caution,
+        )
         return self.judged
 
     def halve(self) -> None:

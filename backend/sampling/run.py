@@ -70,6 +70,7 @@ class Run:
     thin: int = 1  # iterations for each draw
     left_out: float = 0.0  # the share of the mass in modes that were found, and were too many to visit
     unsettled: int = 0  # draws below a cut that had not caught up with the values above it
+    caution: int = 0  # see `Tuning`
     interrupted: bool = False
     values: Floats = field(init=False)  # of the target's kept unknowns
     diagnostics: Diagnostics = field(init=False)
@@ -98,7 +99,7 @@ class Run:
 
     @property
     def unresolved_divergences(self) -> float:
-        return unresolved_divergences(self.statistics, self.tuning.caution if self.tuning else 0)
+        return unresolved_divergences(self.statistics, self.caution)
 
     @cached_property
     def not_finite(self) -> Ids:

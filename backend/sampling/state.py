@@ -18,7 +18,7 @@ from dsl.backend.sampling.draws import Draws
 from dsl.backend.sampling.run import Run
 
 ARRAYS = ("settings", "positions", "statistics")
-NUMBERS = ("thin", "left_out", "unsettled")
+NUMBERS = ("thin", "left_out", "unsettled", "caution")
 TUNED_NUMBERS = ("acceptance", "most_leapfrogs", "caution")
 Arrays = Mapping[str, np.ndarray]
 

@@ -67,9 +67,7 @@ def test_divergences_are_all_exported_and_count_unless_finer_steps_resolve_them(
     run.statistics[:, ::20, Statistic.OUTCOME] = Outcome.DIVERGENT
     assert "200 of 4000 trajectories diverged" in said(run)
     run.statistics[:, 1::2, Statistic.STEP_SHARE] = 0.01
-    cautious = replace(
-        run, tuning=Tuning(run.settings, (Metric(np.ones(2)),), (1.0,), np.empty(0), caution=6)
-    )
+    cautious = replace(run, caution=6)
     assert cautious.converged and Record.of([cautious]).statistics["diverging"].sum() == 200
 
 
