@@ -26,6 +26,7 @@ NOT_YET_ENTERED = {
     "vectorised": ("", "prod(1 - z[i, 1:(t - 1)])"),
     "equals": ("", "equals(sum(z[i, 1:(t - 1)]), 0)"),
     "step": ("", "(1 - step(sum(z[i, 1:(t - 1)]) - 1))"),
+    "negated": ("", "step(-sum(z[i, 1:(t - 1)]))"),
     "min": ("", "(1 - min(1, sum(z[i, 1:(t - 1)])))"),
     "max": ("", "(1 - max(z[i, 1:(t - 1)]))"),
     "recurrence": ("a[i, 1] <- 1  for (t in 2:T) { a[i, t] <- a[i, t - 1] * (1 - z[i, t - 1]) }", "a[i, t]"),
@@ -34,6 +35,9 @@ SEVEN = "for (k in 1:7) { z[k] ~ dbern(p)  y[k] ~ dnorm(z[k], 1) }  p ~ dunif(0,
 OTHER_SUMMARIES = {
     "exactly two": SEVEN + "one ~ dbern(equals(sum(z[]), 2))",
     "at most two": SEVEN + "one ~ dbern(0.1 + 0.8 * (sum(z[]) <= 2))",
+    "constrained": SEVEN + "constrain sum(z[]) < 3",
+    "observed sum": SEVEN + "one ~ sum(z[])",
+    "subtracted": SEVEN + "one ~ dbern(0.1 + 0.8 * step(2 - sum(z[])))",
     "observed total": SEVEN + "one ~ dnorm(sum(z[]), 2)",
     "signed total": SEVEN + "one ~ dbern(0.1 + 0.8 * step(inprod(z[], sign[]) - 1))",
     "two readers": SEVEN + "s <- sum(z[])  one ~ dbern(0.1 + 0.5 * equals(s, 1) + 0.3 * step(s - 4))",
@@ -85,7 +89,7 @@ def test_other_summaries(name):
     check_against_enumeration(comparison)
 
 
-@pytest.mark.parametrize("spelling", ["product", "equals", "recurrence"])
+@pytest.mark.parametrize("spelling", ["product", "negated", "recurrence"])
 def test_the_program_does_not_grow_with_the_occasions(spelling):
     def steps(occasions):
         y = np.random.default_rng(0).binomial(1, 0.15, (20, occasions))
@@ -141,6 +145,10 @@ DYNAMICS = {
     "deaths": (
         "D[i, t] ~ dbin(phi, N[i, t - 1])  R[i, t] ~ dpois(gamma) N[i, t] <- N[i, t - 1] - D[i, t] + R[i, t]",
         lambda phi, gamma, i, t: moves(1 - phi, gamma),
+    ),
+    "births and immigrants": (
+        SURVIVE % "phi" + "G[i, t] ~ dpois(0.1 * N[i, t - 1]) " + RECRUIT % "gamma" + " + G[i, t]",
+        lambda phi, gamma, i, t: moves(phi, gamma + 0.1 * K),
     ),
     "Poisson": (
         SURVIVE % "phi" + "N[i, t] ~ dpois(S[i, t] + gamma)",

@@ -17,7 +17,7 @@ import numpy as np
 
 from dsl.backend.graph.program import Program
 from dsl.backend.graph.store import Floats, Graph, Ids, Mask, joined
-from dsl.backend.passes.summing.hidden_chains import Batch, Paths, plan_chains, sum_chains
+from dsl.backend.passes.summing.hidden_chains import LARGE_COUNT, Batch, Paths, plan_chains, sum_chains
 from dsl.backend.passes.summing.rounds import Conditional, Round, eliminate, plan_round
 from dsl.backend.passes.summing.summaries import Ranges
 from dsl.backend.passes.summing.tables import Outline, Tables
@@ -61,18 +61,30 @@ class Schedule:
         for _ in range(MOST_SIDE_ROUNDS if group_sizes.max() >= LEAST_SIDE_GROUP else 0):
             if not schedule._add(plan_round(schedule.outline, schedule.live, largest, on_the_side)):
                 break
-        unknown_states = np.bincount(lineage.component, outline.sizes[:-1] * lineage.is_stochastic)
-        for batch in plan_chains(
-            schedule.outline, schedule.live, lineage.component, lineage.depth, unknown_states
-        ):
-            schedule.stages.append(batch)
-            schedule.live = np.setdiff1d(schedule.live, batch.tables)
+        for _ in range(MOST_SIDE_ROUNDS + 1):
+            schedule._add_chains(lineage)
+            if not schedule._add(
+                plan_round(schedule.outline, schedule.live, largest, schedule._passing_counts)
+            ):
+                break
         for _ in range(MOST_ROUNDS):
             if not schedule.live.size or not schedule._add(
                 plan_round(schedule.outline, schedule.live, largest)
             ):
                 break
         return schedule
+
+    def _add_chains(self, lineage: Lineage) -> None:
+        unknown_states = np.bincount(lineage.component, self.outline.sizes[:-1] * lineage.is_stochastic)
+        for batch in plan_chains(self.outline, self.live, lineage.component, lineage.depth, unknown_states):
+            self.stages.append(batch)
+            self.live = np.setdiff1d(self.live, batch.tables)
+
+    def _passing_counts(self, is_end: Mask) -> Mask:
+        """Large counts with no table of their own, such as survivors. Without them a chain may be narrow."""
+        scopes, padding = self.outline.scopes[self.live], self.outline.padding
+        alone = np.bincount(scopes[(scopes < padding).sum(axis=1) == 1, 0], minlength=padding) > 0
+        return (self.outline.sizes[:-1] > LARGE_COUNT) & ~alone
 
     def _add(self, stage: Round | None) -> bool:
         if stage:

@@ -311,25 +311,31 @@ class _Promotion:
 
 
 def _saturation(circuit: _Circuit, low: Floats, high: Floats) -> Floats:
-    """By cell: the value from which on all its readers treat it alike. It is infinite for most."""
-    caps = np.full(circuit.view.size, -np.inf)
+    """By cell: the value from which on all its readers treat it alike. It is infinite for most.
+
+    Since `step(1 - x)` turns x upside down, the same is found for each cell's negative, in a second row.
+    """
+    caps, least = np.full((2, circuit.view.size), -np.inf), np.array([low, -high])
     for op, read, by_pure in circuit.readers():
-        caps[read if op.event else read[~by_pure]] = np.inf
+        caps[:, read if op.event else read[~by_pure]] = np.inf
     for rows in reversed(list(circuit.in_order())):
-        own = caps[rows.ids]
+        own = caps[:, rows.ids]
         for side, arg in enumerate(rows.args):
-            other, needed = rows.args[-1 - side], np.full(arg.shape, np.inf)
+            other, needed = rows.args[-1 - side], np.full((2, *arg.shape), np.inf)
             with np.errstate(invalid="ignore"):
                 if rows.op in COMPARISONS:
-                    needed = np.where(circuit.view.known[other], np.floor(high[other]) + 1, np.inf)
+                    needed = np.where(circuit.view.known[other], np.floor(least[:, other]) + 1, np.inf)
                 elif rows.op is ops.ADD:
-                    needed = own - low[other]
-                elif rows.op is ops.SUBTRACT and side == 0:
-                    needed = own + high[other]
+                    needed = own - least[:, other]
+                elif rows.op is ops.SUBTRACT:
+                    needed = (own[::-1] if side else own) - least[::-1, other]
+                elif rows.op is ops.NEGATE:
+                    needed = own[::-1]
                 elif rows.op is ops.MINIMUM:
-                    needed = np.where(circuit.view.known[other], high[other], np.inf)
-            np.maximum.at(caps, arg, np.where(np.isnan(needed), np.inf, np.ceil(needed)))
-    return caps
+                    needed[0] = np.where(circuit.view.known[other], high[other], np.inf)
+            for row in (0, 1):
+                np.maximum.at(caps[row], arg, np.where(np.isnan(needed[row]), np.inf, needed[row]))
+    return np.asarray(np.ceil(caps[0]))
 
 
 def _count_to_solve_for(circuit: _Circuit, promotion: _Promotion, unknowns: Ranges, rows: Batch) -> Ids:

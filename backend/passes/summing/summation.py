@@ -18,7 +18,9 @@ from functools import partial
 import numpy as np
 
 from dsl.backend.analysis.roles import Roles
-from dsl.backend.binding.factors import Factor
+from dsl.backend.binding.factors import Constraint, Factor
+from dsl.backend.binding.observable import DSUM
+from dsl.backend.graph import ops
 from dsl.backend.graph import symbolic as sym
 from dsl.backend.graph.cells import Cells
 from dsl.backend.graph.cone import Cone, longest_paths
@@ -188,13 +190,13 @@ class _Attempt:
         if promotable.size:
             view = graph.fork()
             floors = _floors(view, roles) if (unknowns.high == np.inf).any() else np.empty(0)
-            marks = [mark(view, piece) for piece in summation.pieces]
-            summaries = summarise(
-                view, marks, self.leaves, unknowns, np.isin(unknowns.cells, promotable), floors
-            )
-        self.has_summaries, self.pieces = summaries is not None, list(summation.pieces)
+            self.pieces = [_as_test(view, piece, unknowns.cells) for piece in summation.pieces]
+            marks = [mark(view, piece) for piece in self.pieces]
+            is_promotable = np.isin(unknowns.cells, promotable)
+            summaries = summarise(view, marks, self.leaves, unknowns, is_promotable, floors)
+        self.has_summaries = summaries is not None
         if summaries is None:
-            view = graph.fork()
+            view, self.pieces = graph.fork(), list(summation.pieces)
             marks, summaries = [mark(view, piece) for piece in self.pieces], Summaries(view, view, unknowns)
         if summaries.tied.size:
             pair = [summaries.tied, summaries.definitions]
@@ -353,6 +355,23 @@ def _floors(view: Graph, roles: Roles) -> Floats:
             if isinstance(high, Cells) and (high.lift(low).value > -1).all():
                 held.append(high.ids)
     return np.where(view.mask(*held), 0, -np.inf)
+
+
+def _as_test(view: Graph, piece: Piece, candidates: Ids) -> Piece:
+    """A constraint or an observed sum of counts as a test in the view, where its totals can be seen."""
+    source = piece.source
+    if isinstance(source, Constraint) and len(source.high) <= len(piece):
+        op, sides = ops.LESS if source.strict else ops.LESS_EQUAL, (source.low, source.high)
+    elif isinstance(source, Factor) and source.distribution is DSUM.distribution and source.x.ndim == 1:
+        terms = view.resolve(source.parameters[0])
+        is_whole = np.isin(terms, candidates) | (view.value[terms] == np.floor(view.value[terms]))
+        if not (is_whole.all() and (view.value[source.x] == np.floor(view.value[source.x])).all()):
+            return piece
+        op, sides = ops.EQUAL, (view.add_node(ops.SUM, (terms,), len(terms), ()).ids, source.x)
+    else:
+        return piece
+    test = view.add_node(op, sides, len(piece), ()).ids
+    return Piece(source, [test], lambda graph, change, inside: sym.require(Cells(graph, change(test))))
 
 
 def _tie(summaries: Ids, definitions: Ids, graph: Graph, change: Change, inside: Mask) -> Cells:
