@@ -56,6 +56,16 @@ def test_a_distant_state_that_needs_other_parameters():
     assert stats.poisson.sf(last.min(), 200) < 1e-6
 
 
+def test_a_distant_state_behind_a_continuous_node():
+    """No check at a mean near 10 could tell that the mean may also be near 300."""
+    text = """model { big ~ dbern(0.5)  mean ~ dnorm(10 + 290 * big, 1) T(0, )
+        for (i in 1:20) { N[i] ~ dpois(mean)  y[i] ~ dbin(5 / max(mean, 5), N[i]) } }"""
+    (target,) = dsl.compile(text, {"y": np.full(20, 5)}, dialect="jags").targets
+    assert (
+        stats.poisson.sf(target.summation.variables.high[target.summation.plan.is_window], 303).max() < 1e-6
+    )
+
+
 def test_each_count_gets_the_window_that_it_needs():
     text = "model { for (i in 1:200) { N[i] ~ dpois(mean[i])  y[i] ~ dbin(5 / mean[i], N[i]) } }"
     means = np.append(np.full(199, 8), 600)
@@ -89,8 +99,8 @@ def test_what_is_not_summed_out_has_a_reason_and_a_place(statements, reason):
 
 
 def test_a_saved_fit_keeps_its_widened_window(tmp_path):
-    text = "model { N ~ dpois(1500)  y ~ dbin(0.002, N) }"
+    text = "model { N ~ dpois(3200)  y ~ dbin(0.001, N) }"
     dsl.sample(text, {"y": 3}, draws=200, seed=1).save(tmp_path / "fit.nc")
     longer = dsl.load(tmp_path / "fit.nc").extend(draws=200)
     assert longer["N"].shape == (4, 400)
-    assert longer["N"][:, 200:].mean() == pytest.approx(3 + 1500 * 0.998, abs=7)
+    assert longer["N"][:, 200:].mean() == pytest.approx(3 + 3200 * 0.999, abs=10)

@@ -2,7 +2,7 @@
 
 A guess can cost time, and never accuracy: `sampling/windows.py` bounds the mass that lies beyond each window,
 and asks for wider ones. But that means compiling again, so the guess should seldom be too low. It follows
-the counts that were observed. Where the counts are few, it also takes in all that their prior can reach.
+the counts that were observed. Where that is cheap, it also takes in all that their prior can reach.
 """
 
 from dataclasses import dataclass, field
@@ -18,6 +18,7 @@ FIRST_WINDOW = 48  # the `scale` of the first guess
 SPARE_STATES = 1024  # so many states in all cost next to nothing
 SPARE_COUPLED_STATES = 64  # the same for each of a few counts whose tables are squares
 CHEAP_STATES = 30_000  # and so many cost less than compiling again would
+CHEAP_WINDOW = 3072  # the widest that is not rounded up past what can be summed
 PRIOR_DRAWS = 500
 LARGE = 8  # variables with more states than this are given a common range, if that costs little
 
@@ -46,7 +47,9 @@ def with_windows(
         common = min(2 * observed[is_open].max() + 8, CHEAP_STATES / is_open.sum())
         guess = np.where(coupled, 2 * observed + 4, np.maximum(3 * observed + 16, common))
         top = low + (guess - low) * widths.scale / FIRST_WINDOW
-        top[is_open] = np.fmax(top[is_open], _prior_reach(generative, variables[is_open], coupled.any()))
+        top[is_open] = np.fmax(
+            top[is_open], _prior_reach(generative, variables[is_open], bool(coupled.any()))
+        )
         top = np.maximum(top, [widths.least_tops.get(cell, 0) for cell in variables.cells.tolist()])
         high[is_open] = low[is_open] + _rounded_up(top - low + 1)[is_open] - 1
         if (together := is_open & coupled).any():
@@ -70,12 +73,15 @@ def _rounded_up(sizes: Floats, steps: int = 2) -> Floats:
 
 def _prior_reach(graph: Graph, counts: Ranges, coupled: bool) -> Floats:
     """Well above the largest of some draws from the prior, as far as that is cheap. NaN if unknown."""
-    spare = SPARE_STATES // len(counts)
+    spare, affordable = SPARE_STATES // len(counts), min(CHEAP_STATES // len(counts), CHEAP_WINDOW)
     if coupled:
-        spare = min(spare, SPARE_COUPLED_STATES)
-    if spare <= LARGE or any(part.node.op.apply is None for part in Cone(graph, [counts.cells]).parts):
+        spare = affordable = min(spare, SPARE_COUPLED_STATES)
+    if affordable <= LARGE or any(part.node.op.apply is None for part in Cone(graph, [counts.cells]).parts):
         return np.full(len(counts), np.nan)
     # The seed is fixed because this only sizes a table, and equal models should compile to equal programs.
     (draws,) = Program(graph, [counts.cells]).evaluate(PRIOR_DRAWS, [], np.random.default_rng(0))
     largest = np.fmax.reduce(draws, axis=0)
-    return np.asarray(np.minimum(largest + 5 * np.sqrt(np.abs(largest)) + 5, counts.low + spare - 1))
+    reach = largest + 5 * np.sqrt(np.abs(largest)) + 5
+    # Holding the whole prior leaves no doubt, and is worth more states than holding a part of a vague one.
+    holds_all = (reach - counts.low < affordable).all()
+    return np.asarray(reach if holds_all else np.minimum(reach, counts.low + spare - 1))

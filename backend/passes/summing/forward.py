@@ -279,12 +279,14 @@ def _traced_total() -> Callable[..., Any]:
         link_slopes, own_slopes = _slopes(scaled, alphas, totals, betas * weights)
         quick = _factor_slopes(packed, link_slopes), _table_slopes(packed, own_slopes)
 
-        def in_logs() -> Any:
-            return jax.vjp(lambda *logs: _total_in_logs(JAX, Packed(*logs, *packed[2:])), *packed[:2])[1](
-                weights
-            )
+        def total_of(factors: Any, own: Any) -> Any:
+            return _total_in_logs(JAX, packed._replace(factors=factors, own=own))
 
-        return (Packed(*jax.lax.cond(exact, lambda: quick, in_logs), None),)
+        def in_logs() -> Any:
+            return jax.vjp(total_of, *packed[:2])[1](weights)
+
+        factor_slopes, own_slopes = jax.lax.cond(exact, lambda: quick, in_logs)
+        return (Packed(factor_slopes, own_slopes, None),)
 
     total = jax.custom_vjp(lambda packed: with_residuals(packed)[0])
     total.defvjp(with_residuals, pull_back)

@@ -92,9 +92,7 @@ class Batch:
         return self.steps.tables[np.isin(self.steps.of_table, self.grid)]
 
 
-def plan_chains(
-    outline: Outline, live: Ids, component: Ids, depth: Ids, unknown_states: Floats
-) -> list[Batch]:
+def plan_chains(outline: Outline, live: Ids, component: Ids, depth: Ids, unknown_states: Ids) -> list[Batch]:
     """The batches among the live tables. Variables must be numbered by component, and then by depth.
 
     `unknown_states` has, by component, the number of states of all its stochastic variables together.

@@ -129,12 +129,13 @@ def _unfold(view: Graph, cone: Cone, pure: Mask) -> Ids:
         node = view.add_node(FOLDS[whole.node.op], (so_far.ravel(), terms[:, 1:].ravel()), steps.size, ())
         view.connect(steps.ravel(), node.ids)
         view.connect(part.ids[:, 0], steps[:, -1])
-        so_far = view.value[terms[:, 0]]
+        # Steps that have met nothing but data are data themselves.
+        value = view.value[terms[:, 0]]
         for step, term in zip(node.ids.reshape(steps.shape).T, terms.T[1:], strict=True):
-            if not (only_data := ~np.isnan(so_far + view.value[term])).any():
+            if not (only_data := ~np.isnan(value + view.value[term])).any():
                 break
-            so_far = np.where(only_data, node.op.apply(NUMPY, so_far, view.value[term]), np.nan)
-            view.value[step], view.known[step] = so_far, only_data
+            value = np.where(only_data, node.op.apply(NUMPY, value, view.value[term]), np.nan)
+            view.value[step], view.known[step] = value, only_data
         if terms.shape[1] < LONG_FOLD:
             short.append(node.ids)
     return joined(short)

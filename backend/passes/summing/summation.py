@@ -200,7 +200,7 @@ class _Attempt:
             marks, summaries = [mark(view, piece) for piece in self.pieces], Summaries(view, view, unknowns)
         if summaries.tied.size:
             pair = [summaries.tied, summaries.definitions]
-            self.pieces.append(Piece(None, pair, partial(_tie, *pair)))
+            self.pieces.append(Piece(None, pair, partial(_tie, summaries.tied, summaries.definitions)))
             marks.append(mark(view, self.pieces[-1]))
         self.summaries, self.marks, variables = summaries, marks, summaries.variables
         cone = Cone(view, marks, [np.setdiff1d(joined(self.leaves), summaries.solved), variables.cells])

@@ -160,7 +160,7 @@ class Tables:
             positions = positions + strides[states.row, :, column] * states.digits[:, column, None]
         if along is not None:
             stride = _strides_along(scopes[..., :width], along[:, None], self.sizes)[states.row, :, 0]
-            positions = positions + np.arange(self.sizes[along[0]])[:, None, None] * stride
+            positions = positions + np.arange(int(self.sizes[along[0]]))[:, None, None] * stride
         return np.asarray(self.entries[positions])
 
 

@@ -211,7 +211,8 @@ class Tabulation:
             table_of[part.ids.T.ravel()] = tables.add(scopes, offsets.ravel(), entries.T.ravel())
         numbers = []
         for piece, marks in zip(pieces, self.marks, strict=True):
-            if rows := self.pieces.get(int(marks[0])) if len(marks) else None:
+            if len(marks) and int(marks[0]) in self.pieces:
+                rows = self.pieces[int(marks[0])]
                 states = States.of(rows.scopes[rows.sharing.built], tables.sizes)
                 logs = piece.build(
                     graph, partial(in_each_state, rows.part.rows[rows.sharing.built], states), inside
