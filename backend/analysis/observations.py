@@ -55,7 +55,7 @@ class Observations:
             if factor.censoring.ends
             for part in factor.where(~factor.rows_with(~graph.known, *factor.parents))
         ]
-        complete = list(filter(self.readings.is_observation, (*roles.observed, *roles.censored, *fixed)))
+        complete = list(filter(self.readings.has_likelihood, (*roles.observed, *roles.censored, *fixed)))
         self.partial = partly_observed(graph, roles.sampled)
         unusable = [factor for factor in complete if factor.statement.distribution.function in OBSERVABLES]
         unusable += [rows for rows in self.partial if not has_margins(rows)]

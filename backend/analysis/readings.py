@@ -31,6 +31,7 @@ import numpy as np
 
 from dsl.backend.analysis.idioms import is_set_by_the_text, is_test, may_be_written_density
 from dsl.backend.binding.factors import BoundModel, Factor
+from dsl.backend.binding.observable import OBSERVABLES
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.store import Ids, Mask, joined
 from dsl.grammar import ir
@@ -94,6 +95,13 @@ class Readings:
             return False
         return bool(self._censored_by_tests[factor.x].any()) or self.has_censoring(factor)
 
+    def has_likelihood(self, factor: Factor) -> bool:
+        """Whether it is an observation that adds something. A `dinterval` of an exact value does not."""
+        is_repeat = (
+            factor.statement.distribution.function in OBSERVABLES and not self._has_unknown_parameters(factor)
+        )
+        return self.is_observation(factor) and not is_repeat
+
     def has_censoring(self, factor: Factor) -> bool:
         """Whether the statement's own `I(,)` or `C(,)` records what was seen."""
         written = any(bounds.kind != "T" for bounds in factor.statement.bounds)
@@ -156,7 +164,8 @@ class Readings:
                 return Reading(False, is_settled=False) if is_order else OBSERVATION
             return RESTRICTION
         is_repeated = len({cells.tobytes() for cells in by_row}) < len(by_row)
-        if is_latent_response or (is_repeated and not is_order):
+        is_total = function in ("dsum", "sum")
+        if is_latent_response or (is_repeated and not is_order) or (is_total and unused):
             return OBSERVATION
         is_all_alike = np.ptp(model.graph.value[joined([factor.x for factor in factors])]) == 0
         if unused or is_repeated or (len(by_row) > 1 and not is_order):

@@ -17,16 +17,19 @@ from typing import NamedTuple
 import numpy as np
 
 from dsl.backend.analysis.prior import forked
-from dsl.backend.binding.factors import BoundModel, Constraint
+from dsl.backend.binding.factors import BoundModel, Constraint, Factor
+from dsl.backend.binding.flatness import PRECISION_POWERS
 from dsl.backend.functions import scalars
 from dsl.backend.graph import ops
 from dsl.backend.graph import symbolic as sym
 from dsl.backend.graph.cells import Cells, apply
 from dsl.backend.graph.cone import Cone
-from dsl.backend.graph.store import Ids, Op
+from dsl.backend.graph.program import Program
+from dsl.backend.graph.store import Floats, Ids, Op
 from dsl.grammar.errors import Span
 
 DEEPEST_FORMULA = 30  # operations to undo; a recurrence would have thousands
+STEP_BACK = 10.0  # times as far from an edge, to see what grows without limit towards it
 MOST_TRIED = 200  # ways to solve one equality
 
 
@@ -56,6 +59,52 @@ class Step(NamedTuple):
 
 def restricted(original: BoundModel, hypothesis: Hypothesis) -> Restricted | None:
     """None if some equality cannot be solved for an unknown."""
+    found = _solved(original, hypothesis)
+    if found and any(equality.value for equality in hypothesis.equalities):
+        further = [equality._replace(value=STEP_BACK * equality.value) for equality in hypothesis.equalities]
+        if other := _solved(original, hypothesis._replace(equalities=further)):
+            _collapse(found.model, other.model)
+    return found
+
+
+def _collapse(model: BoundModel, further_from_edge: BoundModel) -> None:
+    """Under `sigma = 0`, each node that sigma spreads is its own mean.
+
+    Those are the rows whose precision grows without limit as the edge comes nearer. Other distributions are
+    left a hair's breadth wide, which is harder to sample.
+    """
+    graph, factors = model.graph, []
+    for factor, twin in zip(model.factors, further_from_edge.factors, strict=True):
+        if factor.observed or factor.conditional or factor.distribution.name not in PRECISION_POWERS:
+            factors.append(factor)
+            continue
+        is_point = _precisions(model, factor) > STEP_BACK / 2 * _precisions(further_from_edge, twin)
+        factors += factor.where(~is_point)
+        for rows in factor.where(is_point):
+            centre = rows.arguments(graph)[0].broadcast_to(rows.x.shape)
+            centre = sym.exp(centre) if rows.distribution.name == "dlnorm" else centre
+            for limit, end in zip((sym.maximum, sym.minimum), rows.truncation.cells(graph), strict=True):
+                centre = centre if end is None else limit(centre, end)
+            lower, upper = rows.censoring.map(lambda end, x=rows.x: np.broadcast_to(end, x.shape))  # type: ignore[misc]
+            sides = [(lower, centre.ids), (centre.ids, upper)]
+            model.constraints += [
+                Constraint(low, high, rows.span)
+                for low, high in sides
+                if low is not None and high is not None
+            ]
+            graph.connect(graph.resolve(rows.x), centre.resolved)
+    model.factors = factors
+    model.follow_links()
+
+
+def _precisions(model: BoundModel, factor: Factor) -> Floats:
+    """Of each row, with every unknown at one arbitrary value."""
+    unknowns = model.graph.resolve(model.unknowns)
+    program = Program(model.graph, [np.broadcast_to(factor.parameters[1], len(factor))], [unknowns])
+    return np.asarray(program.evaluate(1, [np.ones((1, len(unknowns)))])[0][0])
+
+
+def _solved(original: BoundModel, hypothesis: Hypothesis) -> Restricted | None:
     model, log_constant = forked(original), 0.0
     graph = model.graph
     model.constraints += hypothesis.constraints

@@ -10,8 +10,8 @@ import numpy as np
 from dsl.backend.analysis.readings import Readings
 from dsl.backend.estimators.integrals import ESTIMATORS
 from dsl.backend.graph.store import Floats, joined
-from dsl.evaluation.arguments import as_fit, as_model, as_names, choice, title
-from dsl.evaluation.evidence import METHODS, Evidence, evidence
+from dsl.evaluation.arguments import as_fit, as_model, as_names, choice, doubt, title
+from dsl.evaluation.evidence import METHODS, WORRYING_ERROR, Evidence, evidence
 from dsl.evaluation.hypotheses import Tester
 from dsl.evaluation.hypothesis_text import is_hypothesis
 from dsl.fit import Fit
@@ -86,6 +86,8 @@ def _for_hypotheses(tester: Tester, texts: list[str]) -> BayesFactor:
     found, *rivals = map(tester.log_bayes_factor, texts)
     for rival in rivals:
         found = found.over(rival)
+    if found.error > WORRYING_ERROR:
+        doubt(f"The log Bayes factor for {texts[0]!r} is uncertain by at least {found.error:.1f}.")
     return BayesFactor(
         found.log, found.error, "Savage-Dickey" if tester.has_densities else "encompassing prior"
     )
@@ -94,7 +96,7 @@ def _for_hypotheses(tester: Tester, texts: list[str]) -> BayesFactor:
 def _observed_values(model: Model, observed: Collection[str]) -> Floats:
     """Sorted, with NaN for each censored one."""
     readings, bound = Readings(model.bound, observed), model.bound
-    cells = joined([factor.x for factor in bound.factors if readings.is_observation(factor)])
+    cells = joined([factor.x for factor in bound.factors if readings.has_likelihood(factor)])
     return np.sort(bound.graph.value[cells])
 
 

@@ -54,7 +54,7 @@ def _scatter(axes: "Axes", rows: Any) -> None:
     limits = min(axes.get_xlim()[0], axes.get_ylim()[0]), max(axes.get_xlim()[1], axes.get_ylim()[1])
     axes.plot(limits, limits, color=GREY, linewidth=0.8, linestyle="--", zorder=0)
     axes.set(xlim=limits, ylim=limits, aspect="equal")
-    if np.ptp(truth) and np.ptp(means):
+    if len(rows) > 2 and np.ptp(truth) and np.ptp(means):
         axes.text(
             0.05, 0.95, f"r = {np.corrcoef(truth, means)[0, 1]:.2f}", transform=axes.transAxes, va="top"
         )

@@ -133,3 +133,12 @@ def test_a_smoothed_density_states_its_error(distribution, at):
 def test_refusals(fit, text, words):
     with pytest.raises(dsl.Error, match=words):
         dsl.bayes_factor(fit, text)
+
+
+@pytest.mark.parametrize("bound", ["I(0, 1)", "T(0, 1)"])
+def test_no_differences_between_bounded_rates(bound):
+    model = f"""model {{ mu ~ dunif(0, 1)  tau ~ dgamma(1, 0.1)  sigma <- 1 / sqrt(tau)
+      for (p in 1:2) {{ rate[p] ~ dnorm(mu, tau) {bound}  k[p] ~ dbin(rate[p], 5) }} }}"""
+    fit = sample(model, {"k": [1, 4]})
+    pooled = math.log(25) + special.betaln(6, 6)
+    check(dsl.bayes_factor(fit, "sigma = 0"), pooled - dsl.evidence(fit).log)

@@ -94,3 +94,12 @@ def test_loo_refits_for_an_observation_that_bounds_a_parameter():
     assert dsl.loo(fit).pointwise["elpd"].to_numpy() == pytest.approx(exact, abs=0.04)
     with pytest.warns(dsl.EvaluationWarning, match=r"y\[8\], which puts a hard limit"):
         dsl.waic(fit)
+
+
+def test_censoring_by_dinterval_has_one_likelihood_for_each_time():
+    model = "model { l ~ dgamma(1, 1)  for (i in 1:3) { t[i] ~ dexp(l)  late[i] ~ dinterval(t[i], 3) } }"
+    fit = sample(model, {"t": [1, 2, None], "late": [0, 0, 1]})
+    rate = fit["l"][..., None]
+    found = dsl.log_likelihood(fit)
+    assert list(found) == ["t"]
+    np.testing.assert_allclose(found["t"], np.log(rate) * [1, 1, 0] - rate * [1, 2, 3])
