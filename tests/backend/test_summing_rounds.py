@@ -72,3 +72,15 @@ def test_large_counts_with_a_switch(prior):
     sites = stats.binom.pmf(y[..., None], n, p[..., None]).prod(axis=1) @ chances
     expected = np.log(sites).sum() + np.log(q * (1 - q)) + stats.norm.logpdf(0.2)
     assert log_density(target, position) == pytest.approx(expected, rel=1e-10)
+
+
+def test_a_lattice_is_sampled_whole_while_a_mixture_beside_it_is_summed():
+    text = """model { b ~ dnorm(0, 1)
+        for (i in 1:20) { z[i, 1] ~ dbern(0.5)  label[i] ~ dbern(0.5)  w[i] ~ dnorm(b * label[i], 1)
+          for (t in 2:4) { z[i, t] ~ dbern(ilogit(inprod(z[near[i, ], t - 1], b * weight[]))) }
+          for (t in 1:4) { y[i, t] ~ dbern(0.1 + 0.5 * z[i, t]) } } }"""
+    near = (np.arange(20)[:, None] + [0, 1, 3, 7, 12, 15]) % 20 + 1
+    target = compiled(
+        text, {"near": near, "weight": np.arange(1, 7), "y": np.ones((20, 4)), "w": np.ones(20)}
+    )
+    assert {name.partition("[")[0] for name in target.model.names(target.summation.cells)} == {"label"}

@@ -50,6 +50,7 @@ IN_RECURRENCE = "it enters a long recurrence that has too many values"
 WIDE_TERM = "one term of the density reads it together with too many other discrete unknowns"
 LARGE_TABLES = "its tables would be too large for all the data"
 ENTANGLED = "it is tied to too many other discrete unknowns, as on a lattice"
+AMONG_SAMPLED = "most of the discrete unknowns that it is tied to are sampled"
 HELD_BY_COUNT = "it is tied to a count that is sampled"
 
 
@@ -126,8 +127,8 @@ class Summation:
                     if attempt.has_summaries:
                         promotable = np.setdiff1d(promotable, attempt.unknowns_joined_to(refusal.variables))
                         break
-                    self._refuse(attempt.dependence.variables.cells[refusal.variables], refusal.reason)
-                    attempt.dependence = attempt.dependence.of(np.flatnonzero(~refusal.variables))
+                    for cells, reason in attempt.give_up(refusal):
+                        self._refuse(cells, reason)
                 else:
                     self.attempt = attempt
                     return
@@ -182,6 +183,7 @@ class _Attempt:
     tabulation: Tabulation
     schedule: Schedule
     is_window: Mask  # by variable, in the order of the tabulation
+    first_components: tuple[Ids, Ids] | None = None  # the few-valued cells, and their components at the start
 
     def __init__(self, summation: Summation, graph: Graph, promotable: Ids) -> None:
         self.summation, unknowns, roles = summation, summation.unknowns, summation.roles
@@ -224,6 +226,26 @@ class _Attempt:
         component = _components(self._piece_scopes()[1], len(variables))
         cells = self.dependence.variables.cells[np.isin(component, component[variables])]
         return np.append(cells, self.summaries.solved[np.isin(self.summaries.solvers, cells)])
+
+    def give_up(self, refusal: _Refused) -> list[tuple[Ids, str]]:
+        """Drop the refused variables, and those that are not worth summing without them.
+
+        Where most of a component's few-valued unknowns are sampled, as on a lattice, the others would gain
+        little from being summed out, and would make every update of their neighbours dearer.
+        """
+        variables = self.dependence.variables
+        if self.first_components is None:
+            few_valued = variables.high - variables.low < LARGE
+            component = _components(self._piece_scopes()[1], len(variables))
+            self.first_components = variables.cells[few_valued], component[few_valued]
+        cells, component = self.first_components
+        refused = variables.cells[refusal.variables]
+        stays = np.isin(cells, variables.cells[~refusal.variables])
+        minority = cells[stays & (2 * np.bincount(component, stays) < np.bincount(component))[component]]
+        self.dependence = self.dependence.of(
+            np.flatnonzero(~np.isin(variables.cells, joined([refused, minority])))
+        )
+        return [(refused, refusal.reason), (minority, AMONG_SAMPLED)]
 
     def plan(self) -> None:
         """Set the tabulation and the schedule, or raise `_Refused` about the variables of `dependence`."""
