@@ -192,7 +192,7 @@ IDIOMS = {
         """a ~ dunif(0, 1)  z ~ dbern(0.5)  q[1] <- 0
         for (t in 1:60) { q[t + 1] <- q[t] + a * (z - q[t]) / t }  y ~ dnorm(q[61], 1)""",
         {"y": 1},
-        {SLICED: "z"},
+        {"Sampled by Gibbs": "z"},
     ),
     "the zeros trick": Idiom(
         "m ~ dnorm(0, 1)  for (i in 1:2) { zero[i] <- 0  zero[i] ~ dpois(50 + abs(y[i] - m)) }",
