@@ -76,9 +76,9 @@ class Observations:
         if not self.factors:
             raise Error(f"{model.program.source.name} has no observed node", hint="Pass its data.")
         self.source = np.repeat(np.arange(len(self.factors)), list(map(len, self.factors)))
-        rank = max(model.variables[name_of(each)].ndim for each in self.factors)
-        subscripts = np.concatenate([self._subscripts(each, rank) for each in self.factors])
-        starts = np.array([each.span.start for each in self.factors])[self.source]
+        rank = max(model.variables[name_of(factor)].ndim for factor in self.factors)
+        subscripts = np.concatenate([self._subscripts(factor, rank) for factor in self.factors])
+        starts = np.array([factor.span.start for factor in self.factors])[self.source]
         self.order = np.lexsort((starts, *subscripts.T[::-1]))
         self.subscripts, self.source = subscripts[self.order], self.source[self.order]
 
@@ -115,12 +115,14 @@ class Observations:
 
     @cached_property
     def log_likelihoods(self) -> Ids:
-        return self.arranged([log_likelihood(self.model.graph, each).resolved for each in self.factors])
+        return self.arranged([log_likelihood(self.model.graph, factor).resolved for factor in self.factors])
 
     def shifted_log_likelihoods(self, share: float) -> Ids:
         """With each statement's values moved round by this share of their number."""
-        moved = [replace(each, x=np.roll(each.x, int(share * len(each)), axis=0)) for each in self.factors]
-        return self.arranged([log_likelihood(self.model.graph, each).resolved for each in moved])
+        moved = [
+            replace(factor, x=np.roll(factor.x, int(share * len(factor)), axis=0)) for factor in self.factors
+        ]
+        return self.arranged([log_likelihood(self.model.graph, factor).resolved for factor in moved])
 
     @cached_property
     def values(self) -> Floats:
@@ -131,7 +133,7 @@ class Observations:
                     factor.span,
                     "Use loss='log'.",
                 )
-        return self.arranged([self.model.graph.value[each.x] for each in self.factors])
+        return self.arranged([self.model.graph.value[factor.x] for factor in self.factors])
 
     def replicate(self, factor: Factor) -> Ids:
         """Cells that draw a factor's rows afresh from their parents, without censoring."""
@@ -155,7 +157,7 @@ class Observations:
         graph, keys = self.model.graph, []
         for number, factor in enumerate(self.factors):
             cells = [*factor.parents, *([factor.x] if with_values and factor.observed else [])]
-            columns = [np.where(graph.known[each], -1, each) for each in cells]
-            columns += [np.ascontiguousarray(graph.value[each]).view(np.uint64) for each in cells]
+            columns = [np.where(graph.known[column], -1, column) for column in cells]
+            columns += [np.ascontiguousarray(graph.value[column]).view(np.uint64) for column in cells]
             keys.append(np.broadcast_to(row_keys(np.array([number]), *columns), len(factor)))
         return np.unique(self.arranged(keys), return_inverse=True)[1]

@@ -43,7 +43,7 @@ class _Searches:
     walled: Mask  # it is right beside a region of infinite value, along which it cannot slide
 
     def keep(self, rows: Mask) -> "_Searches":
-        return _Searches(*(getattr(self, each.name)[rows] for each in fields(self)))
+        return _Searches(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def aim(self, rows: Mask, reach: Floats | float) -> None:
         direction = -np.einsum("pij,pj->pi", self.inverse[rows], self.gradient[rows])

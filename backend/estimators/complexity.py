@@ -138,10 +138,10 @@ def monte_carlo(model: OpenModel, maximiser: Maximiser, draws: int, rng: np.rand
     """
     components = _spread_out(maximiser, COMPONENTS, rng)[0]
     for left in reversed(range(ROUNDS)):
-        each = 2 if left else max(2, round(draws / COMPONENTS))
-        rows = _simulate(model, maximiser, components.repeat(each, axis=0), rng)
+        repeats = 2 if left else max(2, round(draws / COMPONENTS))
+        rows = _simulate(model, maximiser, components.repeat(repeats, axis=0), rng)
         valid = np.isfinite(rows).all(axis=1)  # parameters that give no distribution propose nothing
-        rows, sources = rows[valid], np.flatnonzero(valid) // each
+        rows, sources = rows[valid], np.flatnonzero(valid) // repeats
         found = maximiser.maximise(rows, False, STARTS, rng)
         table = maximiser.log_likelihoods(components, rows)
         proposal = log_mean_exp(table, 1)
@@ -169,7 +169,7 @@ def fisher(model: OpenModel, maximiser: Maximiser, draws: int, rng: np.random.Ge
     replicates = max(draws // 4, 20 * size)
     # The root determinant of a sample covariance is too small by this known factor, for normal scores.
     halves = (replicates - np.arange(size)) / 2
-    bias = sum(math.lgamma(each + 0.5) - math.lgamma(each) for each in halves) - size / 2 * math.log(
+    bias = sum(math.lgamma(half + 0.5) - math.lgamma(half) for half in halves) - size / 2 * math.log(
         replicates / 2
     )
     for position, log_proposal in zip(*_spread_out(maximiser, INFORMATION_POINTS, rng), strict=True):

@@ -53,7 +53,7 @@ def _in_batches(
     batches = [rows[start : start + size] for start in range(0, len(rows), size)]
     recipe = Recipe.of(observations.model)
     results = spread(executor, recipe.program, partial(job, recipe), batches, seed.spawn(len(batches)))
-    return [np.concatenate(each) for each in zip(*results, strict=True)]
+    return [np.concatenate(column) for column in zip(*results, strict=True)]
 
 
 def maximised_likelihoods(
@@ -118,7 +118,7 @@ def _refits(
     copies = LATENT_DRAWS if target.summation.cells.size else size
     step = max(1, BATCH_VALUES // (copies * len(observations)))
     for part in (slice(start, start + step) for start in range(0, len(rows), step)):
-        positions, settings = (each[part].repeat(copies, axis=0) for each in found[:2])
+        positions, settings = (array[part].repeat(copies, axis=0) for array in found[:2])
         draws = Draws(model, (len(rows[part]), copies))
         draws.add_positions(
             target, positions, settings, target.values(positions, settings)[0], seed.spawn(1)[0]
@@ -135,8 +135,8 @@ class _Scorer:
             self.cells = observations.arranged(list(map(observations.prediction, observations.factors)))
             graph = observations.model.graph
             if any(
-                graph.nodes[each].op.random
-                for each in graph.owners(np.setdiff1d(self.cells, observations.model.unknowns))
+                graph.nodes[owner].op.random
+                for owner in graph.owners(np.setdiff1d(self.cells, observations.model.unknowns))
             ):
                 self.copies = LATENT_DRAWS
 
@@ -144,7 +144,9 @@ class _Scorer:
         """With a share, each prediction is scored against another observation's value."""
         observations, units = self.observations, self.scoring.units
         if self.scoring.loss == "squared":
-            moved = [np.roll(each, int(share * len(each))) for each in observations.by_factor(self.values)]
+            moved = [
+                np.roll(values, int(share * len(values))) for values in observations.by_factor(self.values)
+            ]
             errors = draws.simulate(self.cells, self.rng).mean(axis=1) - observations.arranged(moved)
             return (losses := unit_totals(np.square(errors), units)), np.full(losses.shape, np.inf)
         cells = observations.shifted_log_likelihoods(share) if share else observations.log_likelihoods
@@ -172,5 +174,5 @@ def apparent_losses(observations: Observations, scoring: Scoring, seed: Seed) ->
         _refits(observations, scoring.estimate, np.ones((1, len(observations))), scorer.copies, seed)
     )
     count = min(max(map(len, observations.factors)), NO_INFORMATION_SHIFTS)
-    shifted = [scorer(draws, (each + 0.5) / count)[0].sum() for each in range(count)]
+    shifted = [scorer(draws, (shift + 0.5) / count)[0].sum() for shift in range(count)]
     return float(scorer(draws)[0].sum()), float(np.mean(shifted))

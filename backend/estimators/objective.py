@@ -25,7 +25,7 @@ TABLE_ROWS = 32
 def traced_density(code: DensityCode, arrays: Any, position: Any, settings: Any) -> Any:
     """Without the density's constant."""
     terms, walls = code.terms(Machine(JAX, arrays, ()), [position, settings])
-    return sum((each.sum() for each in (*terms, *walls)), jnp.zeros(()))
+    return sum((term.sum() for term in (*terms, *walls)), jnp.zeros(()))
 
 
 def _value(
@@ -57,7 +57,7 @@ class Objective:
                 target.model.factor_of(cells[0]).span,
                 "Use a method that samples: evidence by bridge sampling, loo, or estimate='bayes'.",
             )
-        terms = joined([each.ids for each in target.coordinates.log_jacobians])
+        terms = joined([terms.ids for terms in target.coordinates.log_jacobians])
         jacobian = Program(target.graph, [Cells(target.graph, terms).sum().ids], target.inputs)
         self.constant, self.codes = target.density.constant, (target.density.code, jacobian.code)
         self.function = _compiled(*self.codes)
@@ -71,7 +71,7 @@ class Objective:
         with own_settings():
             for rows in _chunks(count, self.lanes):
                 parts.append(self.function(points[rows], settings[rows], 1.0 - with_jacobian, self.arrays))
-            values, gradients = (np.concatenate(each)[:count] for each in zip(*parts, strict=True))
+            values, gradients = (np.concatenate(column)[:count] for column in zip(*parts, strict=True))
         return self._completed(values), np.where(np.isfinite(gradients), gradients, 0.0)
 
     def table(self, points: Floats, settings: Floats) -> Floats:

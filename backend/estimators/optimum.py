@@ -43,11 +43,11 @@ class Maxima(NamedTuple):
 def hierarchical(graph: Graph, roles: Roles) -> list[Factor]:
     """The continuous unknowns whose prior has unknown parameters. Unknown bounds are only an order."""
     return [
-        each
-        for each in roles.sampled
-        if not each.distribution.discrete
-        and each.distribution.name != "dunif"
-        and each.rows_with(~graph.known[: graph.size], *each.parameters).any()
+        factor
+        for factor in roles.sampled
+        if not factor.distribution.discrete
+        and factor.distribution.name != "dunif"
+        and factor.rows_with(~graph.known[: graph.size], *factor.parameters).any()
     ]
 
 
@@ -76,15 +76,15 @@ class Maximiser:
         """A window also sums out counts that have no upper limit. The caller must check its width."""
         model, roles = replace(variant.model, graph=variant.model.graph.fork()), variant.roles
         graph, continuous = model.graph, roles.unknowns(model.graph, discrete=False)
-        latent = [each for each in roles.sampled if each.distribution.discrete]
+        latent = [factor for factor in roles.sampled if factor.distribution.discrete]
         data = list(filter(Readings(model).is_observation, roles.censored)) if roles.censored else []
-        roots = [ids for each in (*roles.observed, *latent, *data) for ids in (each.x, *each.parents)]
+        roots = [ids for factor in (*roles.observed, *latent, *data) for ids in (factor.x, *factor.parents)]
         self.parameters = continuous[Cone(graph, roots, [continuous, variant.given]).reached[continuous]]
         switch = graph.leaves(())
         roles = replace(
             roles,
-            sampled=[each if each in latent else _switched(each, switch) for each in roles.sampled],
-            censored=[each if each in data else _switched(each, switch) for each in roles.censored],
+            sampled=[factor if factor in latent else _switched(factor, switch) for factor in roles.sampled],
+            censored=[factor if factor in data else _switched(factor, switch) for factor in roles.censored],
             potentials=[
                 (Cells(graph, switch).times(Cells(graph, ids)).ids, at) for ids, at in roles.potentials
             ],
@@ -230,18 +230,18 @@ class Maximiser:
         for _ in range(MOST_HOPS):
             if not (rows := np.flatnonzero(idle < IDLE_HOPS)).size:
                 break
-            each = rows.repeat(count)
-            points, pending = found.points[each], np.arange(len(each))
+            owners = rows.repeat(count)
+            points, pending = found.points[owners], np.arange(len(owners))
             for _ in range(HOP_TRIES):
                 old = points[pending]
                 fresh = np.where(bounded, 0, old) + HOP_SPREAD * rng.standard_normal(old.shape)
                 redrawn = rng.random(old.shape) < rng.uniform(1 / self.size, 1, (len(old), 1))
-                tried = np.where(redrawn & informed[each[pending]], fresh, old)
-                possible = np.isfinite(self.objective(tried, settings[each[pending]], False)[0])
+                tried = np.where(redrawn & informed[owners[pending]], fresh, old)
+                possible = np.isfinite(self.objective(tried, settings[owners[pending]], False)[0])
                 points[pending[possible]] = tried[possible]
                 if not (pending := pending[~possible]).size:
                     break
-            best = self._best(self._climb(points, settings[each], False), count)
+            best = self._best(self._climb(points, settings[owners], False), count)
             better = best.values < found.values[rows] - TIE
             for kept, new in zip(found, best, strict=True):
                 kept[rows[better]] = new[better]

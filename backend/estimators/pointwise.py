@@ -165,12 +165,14 @@ def _target(variant: Variant, draws: Draws, summed: Ids, given: Ids) -> tuple[Ta
     graph, roles = variant.model.graph, variant.roles
     free = graph.mask(summed)
     below = Cone(graph, roles.roots, [summed, given]).descendants(free)
-    touched = graph.mask(*(each.x for each in roles.having(below, True).observed))
+    touched = graph.mask(*(factor.x for factor in roles.having(below, True).observed))
     units = np.flatnonzero(touched[variant.given])
     roles = roles.having(below | graph.mask(variant.given[units]), True)
-    rows_of = [(each, each.rows_with(free, each.x)) for each in roles.sampled]
-    roles.sampled = [_bounded(variant, part, draws) for each, rows in rows_of for part in each.where(rows)]
-    roles.observed += [part for each, rows in rows_of for part in each.where(~rows)]
+    rows_of = [(factor, factor.rows_with(free, factor.x)) for factor in roles.sampled]
+    roles.sampled = [
+        _bounded(variant, part, draws) for factor, rows in rows_of for part in factor.where(rows)
+    ]
+    roles.observed += [part for factor, rows in rows_of for part in factor.where(~rows)]
     return compile_target(variant.model, roles, False, given=joined([variant.given[units], given])), units
 
 

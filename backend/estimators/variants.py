@@ -53,17 +53,17 @@ def reweighted(observations: Observations, units: Ids | None = None) -> Variant:
     weights = model.graph.leaves((units.max() + 1,))
     weighted = [
         Factor(
-            each.statement,
-            Distribution(each.distribution.name + " with a weight", (), partial(_weighted, each), None),
+            factor.statement,
+            Distribution(factor.distribution.name + " with a weight", (), partial(_weighted, factor), None),
             own,
-            each.elements,
-            (each.x, *each.parents) if each.observed else tuple(each.parents),
+            factor.elements,
+            (factor.x, *factor.parents) if factor.observed else tuple(factor.parents),
             observed=True,
         )
-        for each, own in zip(observations.factors, observations.by_factor(weights[units]), strict=True)
+        for factor, own in zip(observations.factors, observations.by_factor(weights[units]), strict=True)
     ]
     observed, censored = (
-        [each for each in factors if each not in observations.factors]
+        [factor for factor in factors if factor not in observations.factors]
         for factors in (roles.observed, roles.censored)
     )
     roles = replace(roles, observed=observed + weighted, censored=censored, sampled=_parameters(observations))
@@ -89,7 +89,7 @@ def _parameters(observations: Observations) -> list[Factor]:
 
 def _weighted(factor: Factor, weight: Cells, *inputs: Cells) -> Cells:
     """The inputs are the factor's own as the rewrites have left them, for each row and summed-out state."""
-    pending = [each.ids for each in inputs]
+    pending = [cells.ids for cells in inputs]
     x = pending.pop(0) if factor.observed else weight.ids
     parameters = tuple(pending.pop(0) for _ in factor.parameters)
     truncation, censoring = (
@@ -109,7 +109,7 @@ def values_read(block: tuple[ir.Statement, ...], names: set[str]) -> list[ir.Sta
         named = isinstance(expression, ir.Variable) and expression.name in names
         return named or any(map(reads, ir.children(expression)))
 
-    return [each for each in ir.statements(block) if any(map(reads, ir.inputs(each)))]
+    return [statement for statement in ir.statements(block) if any(map(reads, ir.inputs(statement)))]
 
 
 def refuse_derived_data(observations: Observations) -> None:
@@ -150,8 +150,10 @@ class OpenModel:
             if rows.any() and factor.conditional:
                 raise self._unopened(factor)
             factors += factor.where(~rows)
-            factors += [replace(each, observed=True, censoring=Interval()) for each in factor.where(rows)]
-        self.bounded = [each for each in model.factors if each.censoring.ends and marked[each.x].any()]
+            factors += [replace(part, observed=True, censoring=Interval()) for part in factor.where(rows)]
+        self.bounded = [
+            factor for factor in model.factors if factor.censoring.ends and marked[factor.x].any()
+        ]
         model.factors = factors
         reference = original.graph.value[self._outcomes(original)]
         self.variant = Variant(model, assign_roles(model), self.cells, reference)
@@ -187,7 +189,7 @@ class OpenModel:
     def require_simulation(self) -> None:
         for factor in self.closed.factors:
             self.closed.refuse_trick(factor)
-        for factor in self.bounded + [each for each in self.closed.factors if not each.observed]:
+        for factor in self.bounded + [factor for factor in self.closed.factors if not factor.observed]:
             raise Error(
                 f"{name_of(factor)} is censored, and the model does not say how other data would be",
                 factor.span,
@@ -195,7 +197,7 @@ class OpenModel:
 
     @cached_property
     def _reading(self) -> Cone:
-        parents = [ids for each in self.observations.factors for ids in each.parents]
+        parents = [ids for factor in self.observations.factors for ids in factor.parents]
         return Cone(self.model.graph, parents, [self.cells])
 
     @property
@@ -213,7 +215,8 @@ class OpenModel:
 
         def newest(arguments: list[Ids], count: int) -> Ids:
             rows = [
-                np.broadcast_to(latest[each].reshape(len(each), -1).max(axis=1), count) for each in arguments
+                np.broadcast_to(latest[cells].reshape(len(cells), -1).max(axis=1), count)
+                for cells in arguments
             ]
             return np.max([np.full(count, -1), *rows], axis=0)
 
@@ -244,7 +247,7 @@ class OpenModel:
         above = graph.mask(unknowns) & ~Cone(graph, [unknowns]).descendants(graph.mask(self.cells))
         names = dict.fromkeys(map(name_of, self.variant.roles.sampled))
         here, there = (
-            joined([each.variables[name] for name in names]) for each in (self.model, self.closed.model)
+            joined([bound.variables[name] for name in names]) for bound in (self.model, self.closed.model)
         )
         cells, first = np.unique(here, return_index=True)
         return cells[above[cells]], there[first][above[cells]]

@@ -87,5 +87,5 @@ def title(model: Model) -> str:
 
 def unique_titles(models: list[Model]) -> list[str]:
     """File names without folder or ending, and numbered where they would be the same."""
-    names = [PurePath(title(each)).stem for each in models]
+    names = [PurePath(title(model)).stem for model in models]
     return [name if names.count(name) == 1 else f"{name} {place}" for place, name in enumerate(names, 1)]

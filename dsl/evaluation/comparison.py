@@ -83,7 +83,7 @@ class Comparison:
                 for model, value, error in zip(values.index, values, errors, strict=True)
             ]
             if name == "evidence" and "probability" in self.table:
-                columns["probability"] = [f"{each:.3g}" for each in self.table["probability"]]
+                columns["probability"] = [f"{chance:.3g}" for chance in self.table["probability"]]
         return pd.DataFrame(columns, list(self.table.index))
 
     @property
@@ -96,7 +96,7 @@ class Comparison:
     def _repr_html_(self) -> str:
         from html import escape
 
-        return self._shown().to_html() + "".join(f"<p>{escape(each)}</p>" for each in self._notes)
+        return self._shown().to_html() + "".join(f"<p>{escape(note)}</p>" for note in self._notes)
 
 
 def compare(
@@ -116,20 +116,20 @@ def compare(
     if isinstance(models, str) or not isinstance(models, Sequence | Mapping) or not models:
         raise Error("compare takes a list of models or fits, or a mapping from names to them")
     chosen = [
-        choice("criterion", each, CRITERIA)
-        for each in ([criteria] if isinstance(criteria, str) else criteria)
+        choice("criterion", name, CRITERIA)
+        for name in ([criteria] if isinstance(criteria, str) else criteria)
     ]
     subjects = list(models.values() if isinstance(models, Mapping) else models)
-    compiled = [as_model(each, data) for each in subjects]
+    compiled = [as_model(subject, data) for subject in subjects]
     require_same_data(compiled)
     names = list(map(str, models)) if isinstance(models, Mapping) else unique_titles(compiled)
-    fits = [each for each in subjects if isinstance(each, Fit) and data is None]
+    fits = [subject for subject in subjects if isinstance(subject, Fit) and data is None]
     if seed is None:  # one seed for all, so that cross-validation splits them alike
         seed = fits[0].seed if fits else int(np.random.default_rng().integers(2**32))
     rows, refusals, converged = [], [], True
     for name, subject, model in zip(names, subjects, compiled, strict=True):
         fit, row = None, {}
-        if any(CRITERIA[each].sampled for each in chosen):
+        if any(CRITERIA[name].sampled for name in chosen):
             fit = subject if subject in fits else as_fit(model, None, seed)
             converged &= fit.converged
         for key in chosen:

@@ -46,7 +46,7 @@ class Mimicry:
     @property
     def probability(self) -> tuple[float, float]:
         """Of exactly the observed difference, which only discrete data can repeat."""
-        first, second = (float(np.isclose(each, self.observed, 0, TIE).mean()) for each in self.differences)
+        first, second = (float(np.isclose(own, self.observed, 0, TIE).mean()) for own in self.differences)
         return first, second
 
     @property
@@ -58,7 +58,7 @@ class Mimicry:
     @property
     def criterion(self) -> float:
         """Choosing the first model above this difference recovers the generator most often."""
-        first, second = (np.sort(each) for each in self.differences)
+        first, second = (np.sort(own) for own in self.differences)
         values = np.unique(np.concatenate([first, second]))
         values = values[np.isfinite(values)]
         cuts = np.concatenate(
@@ -75,9 +75,9 @@ class Mimicry:
         import pandas as pd
 
         criterion = self.criterion
-        shares = [(each > criterion).mean() for each in self.differences]
+        shares = [(own > criterion).mean() for own in self.differences]
         index, columns = (pd.Index(self.names, name=name) for name in ("generator", "chosen"))
-        return pd.DataFrame([[each, 1 - each] for each in shares], index, columns)
+        return pd.DataFrame([[share, 1 - share] for share in shares], index, columns)
 
     @property
     def preferred(self) -> str:
@@ -107,8 +107,8 @@ def mimicry(
     The generating parameters come from the prior, or with `informed` from the posterior.
     """
     count, seeds = whole("datasets", datasets, 1), seeds_of(seed, a).spawn(4)
-    models = [uncut(as_model(each, data)) for each in (a, b)]
-    opened = [OpenModel(observations_of(each)) for each in models]
+    models = [uncut(as_model(subject, data)) for subject in (a, b)]
+    opened = [OpenModel(observations_of(model)) for model in models]
     observed = opened[0].variant.reference
     if not np.array_equal(observed, opened[1].variant.reference):
         raise Error(
@@ -116,10 +116,12 @@ def mimicry(
         )
     STORED_VALUES.check(6.0 * count * len(observed), "this many data sets")
     subjects = [
-        each if isinstance(each, Fit) and data is None else model
-        for each, model in zip((a, b), models, strict=True)
+        subject if isinstance(subject, Fit) and data is None else model
+        for subject, model in zip((a, b), models, strict=True)
     ]
-    simulated = [_simulate(*each, count, informed) for each in zip(subjects, opened, seeds, strict=False)]
+    simulated = [
+        _simulate(*subject, count, informed) for subject in zip(subjects, opened, seeds, strict=False)
+    ]
     data_sets, fits = np.concatenate([observed[None], *simulated]), []
     for model, own, own_seed in zip(models, opened, seeds[2:], strict=True):
         doubt_hierarchy(model)

@@ -134,7 +134,7 @@ def _refuse_foresight(validator: Validator, times: Ids) -> None:
     )
     if readers and (opened := OpenModel(observations)).lagged:
         count = len(observations)
-        if any(opened.reads_ahead(each[validator.units.of] * count + np.arange(count)) for each in times):
+        if any(opened.reads_ahead(order[validator.units.of] * count + np.arange(count)) for order in times):
             raise Error(
                 "in this order, some outcome would be predicted from a later one",
                 readers[0].span,

@@ -58,7 +58,7 @@ class Validator:
     def refuse_improper(self, weights: Floats) -> None:
         """A node with an improper prior has no posterior in a refit that leaves out all its data."""
         bound, cells = self.observations.model, self.observations.log_likelihoods
-        flat = joined([each.x for each in self.model.roles.sampled if is_unnormalised(each)])
+        flat = joined([factor.x for factor in self.model.roles.sampled if is_unnormalised(factor)])
         if flat.size and (pairs := Cone(bound.graph, [cells]).influence(flat, ELEMENTS.value)):
             from scipy.sparse import csr_array
 

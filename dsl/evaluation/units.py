@@ -20,8 +20,8 @@ class Units:
             labels, self.of = np.unique(labels_of(observations, by), return_inverse=True)
             prefix = f"{by} = " if isinstance(by, str) else ""
             self.names = [
-                f"{prefix}{each:g}" if isinstance(each, float) else f"{prefix}{each}"
-                for each in labels.tolist()
+                f"{prefix}{label:g}" if isinstance(label, float) else f"{prefix}{label}"
+                for label in labels.tolist()
             ]
 
     def __len__(self) -> int:
@@ -36,7 +36,7 @@ def labels_of(observations: Observations, by: Any) -> np.ndarray:
         observations.factors, observations.by_factor(observations.subscripts), strict=True
     ):
         name, slots = name_of(factor), factor.statement.target.subscripts or ()
-        counters = [each.counter for each in blocks[id(factor.statement)] if isinstance(each, ir.Loop)]
+        counters = [block.counter for block in blocks[id(factor.statement)] if isinstance(block, ir.Loop)]
         if isinstance(by, str) and by in counters:
             axes = [axis for axis, slot in enumerate(slots) if slot and by in ir.names(slot)]
             if len(axes) != 1 or ir.names(slots[axes[0]]) & set(counters) != {by}:  # type: ignore[arg-type]

@@ -173,10 +173,11 @@ def generalize(
             np.ravel(test if np.isscalar(test) else [*test]).tolist(),
         )
         names = validator.model.bound.data.labels.get(by, ()) if isinstance(by, str) else ()
-        wanted = [names.index(each) + 1 if each in names else each for each in wanted]
-        for each in set(wanted) - set(labels.tolist()):
+        wanted = [names.index(label) + 1 if label in names else label for label in wanted]
+        for label in set(wanted) - set(labels.tolist()):
             raise Error(
-                f"no observation has the label {each!r}", hint=f"They have {np.unique(labels)[:12].tolist()}."
+                f"no observation has the label {label!r}",
+                hint=f"They have {np.unique(labels)[:12].tolist()}.",
             )
         tested = np.isin(labels, wanted)
     if tested.all() or not tested.any():

@@ -74,7 +74,7 @@ def prior_model(model: Model, design: Design, fixed: Any = None, keep: str | Seq
 
 def _fixed_values(bound: BoundModel, data: Mapping[str, Floats], fixed: Any) -> dict[str, Floats]:
     given, chosen = read_given(fixed, bound.dialect), {}
-    stochastic = {each.statement.target.name for each in bound.factors}
+    stochastic = {factor.statement.target.name for factor in bound.factors}
     for reason in given.unusable.values():
         raise Error(reason)
     for name, value in given.values.items():
@@ -89,7 +89,7 @@ def _fixed_values(bound: BoundModel, data: Mapping[str, Floats], fixed: Any) -> 
                 f"{name} has size {ids.shape} in the model, but its fixed value has size {value.shape}"
             )
         drawn = np.zeros(ids.shape, bool)
-        for factor in (each for each in bound.factors if each.statement.target.name == name):
+        for factor in (factor for factor in bound.factors if factor.statement.target.name == name):
             drawn.flat[factor.elements] = True
         value = value.reshape(ids.shape if value.size > 1 else ())
         chosen[name] = np.where(drawn, value, data[name].reshape(ids.shape) if name in data else np.nan)
@@ -100,13 +100,13 @@ def _hold_fixed(prior: Model, names: set[str]) -> None:
     """A fixed value is set, not observed: it says nothing about the nodes above it."""
     bound = prior.bound
     bound.factors = [
-        each for each in bound.factors if not (each.observed and each.statement.target.name in names)
+        factor for factor in bound.factors if not (factor.observed and factor.statement.target.name in names)
     ]
     prior.roles = assign_roles(bound)
 
 
 def _refuse_undrawable(old: BoundModel, new: BoundModel) -> None:
-    before = {each.statement.target.name for each in old.factors if each.conditional}
+    before = {factor.statement.target.name for factor in old.factors if factor.conditional}
     for factor in new.factors:
         if factor.conditional and factor.statement.target.name not in before:
             raise Error(f"without the data, {new.element(factor, 0)} depends on itself", factor.span)

@@ -58,15 +58,16 @@ def elicit(
     with np.errstate(all="ignore"):
         if of is None:
             support.check("a quantile", *values)
-            fits = [_direct(each, support, levels, values) for each in families(support, family)]
+            fits = [_direct(kind, support, levels, values) for kind in families(support, family)]
         else:
             implied = _Implied(compile(model, data), name, of, seed)
-            fits = [implied.fit(each, support, levels, values) for each in families(support, family)]
+            fits = [implied.fit(kind, support, levels, values) for kind in families(support, family)]
     scores = [
-        np.nan_to_num(abs(special.ndtri(each.reached) - special.ndtri(levels)).max(), nan=40) for each in fits
+        np.nan_to_num(abs(special.ndtri(candidate.reached) - special.ndtri(levels)).max(), nan=40)
+        for candidate in fits
     ]
     member, reached = next(
-        each for each, score in zip(fits, scores, strict=True) if score <= min(scores) + TIE
+        candidate for candidate, score in zip(fits, scores, strict=True) if score <= min(scores) + TIE
     )
     misfit = float(abs(reached - levels).max())
     if misfit > POOR_FIT:
@@ -125,8 +126,8 @@ class _Implied:
             return float(np.nan_to_num(np.square(np.arcsinh(gaps)).sum(), nan=math.inf))
 
         point = np.zeros(family.free)
-        starts = [partial(family.member, support, *each) for each in _starts(support)]
-        make = min(starts if family.free else starts[:1], key=lambda each: loss(each, SEARCH_DRAWS, point))
+        starts = [partial(family.member, support, *start) for start in _starts(support)]
+        make = min(starts if family.free else starts[:1], key=lambda start: loss(start, SEARCH_DRAWS, point))
         if family.free:
             simplex = np.vstack([point, 0.7 * np.eye(family.free)])
             point = optimize.minimize(

@@ -62,15 +62,15 @@ def maxent(
 
     with np.errstate(all="ignore"):
         found = [
-            _widest(partial(each.member, support, centre, spread), each.free, gaps)
-            for each in families(support, family)
+            _widest(partial(kind.member, support, centre, spread), kind.free, gaps)
+            for kind in families(support, family)
         ]
-    solutions = [each for each in found if each and math.isfinite(each[0].entropy())]
+    solutions = [candidate for candidate in found if candidate and math.isfinite(candidate[0].entropy())]
     if not solutions:
         hint = "Check that they agree with each other, or drop one: no family has more than two parameters."
         raise Error(f"no {family or 'available'} distribution meets these constraints", hint=hint)
-    most = max(each.entropy() for each, _ in solutions)
-    best, runaway = next(each for each in solutions if each[0].entropy() > most - TIE)
+    most = max(solution.entropy() for solution, _ in solutions)
+    best, runaway = next(solution for solution in solutions if solution[0].entropy() > most - TIE)
     if runaway and support.ends < 2:
         hint = "Add bounds, an `sd`, or the `mass` in a finite interval."
         raise Error("these constraints do not limit the spread, so no prior has the most entropy", hint=hint)
@@ -84,7 +84,7 @@ def _guess(
     ends = [end for pair in masses for end in pair if math.isfinite(end)]
     middle = support.origin + support.unit * (0.5 if support.ends == 2 else sd or 1)
     inside = bool(ends) and support.lower < np.mean(ends) < support.upper
-    centre = next(each for each in (mean, mode, np.mean(ends) if inside else middle) if each is not None)
+    centre = next(guess for guess in (mean, mode, np.mean(ends) if inside else middle) if guess is not None)
     room = min(centre - support.lower, support.upper - centre)
     reach = max((abs(end - centre) for end in ends), default=0) or (room if support.ends else 2)
     return float(centre), float(sd or reach / 2)
@@ -128,7 +128,8 @@ def _steps(name: str, support: Support, masses: Masses) -> Prior:
         raise Error("these masses contradict each other or the bounds, or leave part of the range with none")
     raw, levels = helper_name(name), [0, *np.cumsum(shares[:-1]), 1]
     knots = (
-        ", ".join(number(value, exact) for value in each) for each, exact in ((levels, False), (edges, True))
+        ", ".join(number(value, exact) for value in numbers)
+        for numbers, exact in ((levels, False), (edges, True))
     )
     text = "{0} ~ dunif(0, 1)\n{1} <- interp.lin({0}, c({2}), c({3}))".format(raw, name, *knots)
     return Prior(text, "steps", stats.rv_histogram((shares, edges), density=False)())

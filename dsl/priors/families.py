@@ -225,7 +225,7 @@ WIDEST = 8.0  # the search range of each free parameter
 
 def families(support: Support, only: str | None = None) -> Sequence[Family]:
     """Those that suit the support, the simplest first."""
-    suited = {name: each for name, each in FAMILIES.items() if support.ends in each.ends}
+    suited = {name: kind for name, kind in FAMILIES.items() if support.ends in kind.ends}
     if only is not None and str(only).lower() not in suited:
         hint = suggestion(str(only), set(suited)) or "Choose one of these, or change `lower` and `upper`."
         raise Error(f"with these bounds the family is one of {', '.join(suited)}; not {only}", hint=hint)

@@ -63,7 +63,7 @@ def _order(names: list[str], values: Floats) -> str:
         return "invalid"
     order = np.argsort(values, kind="stable")
     signs = ["", *(" < " if gap else " = " for gap in np.diff(values[order]))]
-    return "".join(sign + names[each] for sign, each in zip(signs, order, strict=True))
+    return "".join(sign + names[place] for sign, place in zip(signs, order, strict=True))
 
 
 def complexity(
@@ -85,7 +85,7 @@ def complexity(
         chosen = np.isin(ids, bound.unknowns) if names else simulation.design.observed[name]
         wanted, values = ids.reshape(-1)[places[chosen.reshape(-1)[places]]], simulation[name][0]
         columns = values.reshape(len(values), -1)
-        for factor in (each for each in bound.factors if each.statement.target.name == name):
+        for factor in (factor for factor in bound.factors if factor.statement.target.name == name):
             lowers, uppers = ([end.value for end in side] for side in factor.bounds(bound.graph))
             low, high = (np.full(factor.x.shape, end) for end in support_of(*(within or (None, None))))
             for end in lowers:
@@ -116,5 +116,5 @@ def _covered(values: Floats, support: Support, mass: float, discrete: bool) -> f
     edges = np.unique([cuts - 0.5, cuts + 0.5] if discrete else cuts)
     counts, widths = np.histogram(values, edges)[0], np.diff(edges)
     order = np.argsort(-counts / widths)
-    held, used = (np.cumsum([0, *each[order]]) for each in (counts, widths))
+    held, used = (np.cumsum([0, *column[order]]) for column in (counts, widths))
     return float(np.interp(mass * len(values), held, used) / (high - low))

@@ -57,7 +57,7 @@ class Recovery:
         """For each element: errors of the posterior mean, and how often the 95% interval has the truth."""
         import pandas as pd
 
-        rows = {name: self._measures(each) for name, each in self.table.groupby("node", sort=False)}
+        rows = {name: self._measures(rows) for name, rows in self.table.groupby("node", sort=False)}
         return pd.DataFrame.from_dict(rows, "index").rename_axis("node")
 
     def by_parameter(self) -> "pd.DataFrame":

@@ -29,7 +29,7 @@ DIAGNOSES = {(True, True): "prior and data conflict", (True, False): "prior domi
 
 
 def _parameters(fit: Fit) -> list[str]:
-    return list(dict.fromkeys(each.statement.target.name for each in fit.model.roles.sampled))
+    return list(dict.fromkeys(factor.statement.target.name for factor in fit.model.roles.sampled))
 
 
 def _log_densities(fit: Fit, priors: str | Sequence[str] | None) -> dict[str, Floats]:
@@ -39,23 +39,23 @@ def _log_densities(fit: Fit, priors: str | Sequence[str] | None) -> dict[str, Fl
     if len(fit.model.targets) > 1:
         raise Error("a model with `cut` has no joint density to raise to a power")
     bound, roles = forked(fit.model.bound), fit.model.roles
-    graph, data = bound.graph, {each.statement.target.name for each in (*roles.observed, *roles.censored)}
+    graph, data = bound.graph, {factor.statement.target.name for factor in (*roles.observed, *roles.censored)}
     if priors is None:
         factors = [
             part
-            for each in (*roles.sampled, *roles.forward)
-            if each.statement.target.name not in data
-            for part in each.where(~each.rows_with(~graph.known, *each.parameters))
+            for factor in (*roles.sampled, *roles.forward)
+            if factor.statement.target.name not in data
+            for part in factor.where(~factor.rows_with(~graph.known, *factor.parameters))
         ]
     else:
         names, unknown = (
             {priors} if isinstance(priors, str) else set(priors),
             [*roles.sampled, *roles.forward],
         )
-        factors = [each for each in unknown if each.statement.target.name in names]
-        for name in names - {each.statement.target.name for each in factors}:
+        factors = [factor for factor in unknown if factor.statement.target.name in names]
+        for name in names - {factor.statement.target.name for factor in factors}:
             raise Error(f"{name} has no prior in this model", hint=suggestion(name, _parameters(fit)))
-    prior = Cells(graph, joined([each.log_density(graph).ids for each in factors])).sum().resolved
+    prior = Cells(graph, joined([factor.log_density(graph).ids for factor in factors])).sum().resolved
     return {
         "prior": fit.cell_draws.for_fork(bound)[prior].ravel(),
         "likelihood": -fit["deviance"].ravel() / 2,
@@ -131,7 +131,7 @@ class Sweep:
     def __repr__(self) -> str:
         tables = (self.posteriors[["mean", "sd", "2.5%", "97.5%"]], self.evidence)
         return "\n\n".join(
-            each.to_string(float_format="{:.4g}".format) for each in tables if each is not None
+            table.to_string(float_format="{:.4g}".format) for table in tables if table is not None
         )
 
 
@@ -156,14 +156,14 @@ def sweep(
     if over:
         ((title, given),) = over.items()
         values = list(given)
-        if not values or any(np.ndim(each) for each in values):
+        if not values or any(np.ndim(value) for value in values):
             raise Error(f"a sweep over {title} needs a list of numbers")
         base = _with_constant(model, data, title, values[0])
-        models: dict[Any, Any] = {each: base.with_data({title: each}) for each in values}
+        models: dict[Any, Any] = {value: base.with_data({title: value}) for value in values}
     else:
         base, title = compile(model, data), "prior"
         models = {label: with_priors(base, text) for label, text in (priors or {}).items()}
-    fits = {key: sample_as_a_step(each, monitor=monitor, seed=seed) for key, each in models.items()}
+    fits = {key: sample_as_a_step(variant, monitor=monitor, seed=seed) for key, variant in models.items()}
     shown = (
         []
         if monitor

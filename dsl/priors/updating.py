@@ -29,8 +29,10 @@ def prior_from(fit: Fit, *names: str) -> Prior:
     if not fit.converged:
         raise Error("this fit has not converged, so its draws are no posterior to carry forward")
     known = fit.model.bound.graph.known
-    tops = [each for each in fit.model.roles.sampled if not each.rows_with(~known, *each.parents).any()]
-    chosen = names or tuple(dict.fromkeys(each.statement.target.name for each in tops))
+    tops = [
+        factor for factor in fit.model.roles.sampled if not factor.rows_with(~known, *factor.parents).any()
+    ]
+    chosen = names or tuple(dict.fromkeys(factor.statement.target.name for factor in tops))
     columns = {name: values.ravel() for name, values in fit.columns(*chosen).items()} if chosen else {}
     if not 0 < len(columns) <= MOST_JOINT:
         raise Error(
@@ -42,8 +44,8 @@ def prior_from(fit: Fit, *names: str) -> Prior:
     else:
         ((name, draws),) = columns.items()
         spaced = np.quantile(draws, (np.arange(FITTED_DRAWS) + 0.5) / FITTED_DRAWS)
-        members = [_most_likely(each, supports[0], spaced) for each in families(supports[0])]
-        best = max(members, key=lambda each: np.nan_to_num(each.logpdf(spaced).mean(), nan=-np.inf))
+        members = [_most_likely(family, supports[0], spaced) for family in families(supports[0])]
+        best = max(members, key=lambda member: np.nan_to_num(member.logpdf(spaced).mean(), nan=-np.inf))
         prior = best.prior(name, float(stats.ks_1samp(draws, best.cdf, method="asymp").statistic))
     if prior.misfit > POOR_FIT:
         warnings.warn(
@@ -85,7 +87,7 @@ def _most_likely(family: Family, support: Support, draws: Floats) -> Member:
 
 def _joint(columns: dict[str, Floats], supports: list[Support]) -> Prior:
     """Independent standard normals, mixed by the Cholesky factor of the draws' covariance."""
-    free = np.array([each.free(draws) for draws, each in zip(columns.values(), supports, strict=True)])
+    free = np.array([support.free(draws) for draws, support in zip(columns.values(), supports, strict=True)])
     if not np.isfinite(free).all() or np.linalg.eigvalsh(np.corrcoef(free))[0] < 1e-10:
         raise Error("some of these nodes lie on a bound or follow from the others", hint="Name fewer nodes.")
     means, mixing = free.mean(axis=1), np.linalg.cholesky(np.cov(free))
@@ -102,6 +104,6 @@ def _joint(columns: dict[str, Floats], supports: list[Support]) -> Prior:
         )
     # A curved ridge has normal-looking margins, but shows in the distances from the centre.
     distances = np.square(np.linalg.solve(mixing, free - means[:, None])).sum(axis=0)
-    gaps = [stats.kstest(each, "norm", method="asymp").statistic for each in stats.zscore(free, axis=1)]
+    gaps = [stats.kstest(scores, "norm", method="asymp").statistic for scores in stats.zscore(free, axis=1)]
     gaps.append(stats.kstest(distances, "chi2", (len(free),), method="asymp").statistic)
     return Prior("\n".join(lines), "joint normal", misfit=float(max(gaps)))
