@@ -20,6 +20,7 @@ from dsl.backend.adaptation.climbing import Climbs, climb
 from dsl.backend.adaptation.landmarks import Landmarks
 from dsl.backend.adaptation.regions import Region
 from dsl.backend.graph.store import Floats, Ids, Mask
+from dsl.backend.kernels.tuning import Metric
 from dsl.backend.runtime.chains import Runner
 
 PUSHES = (
@@ -66,17 +67,21 @@ def find_candidates(
 
     # The first of the held climbs holds nothing. It finds the peak that the others are compared with.
     scale = base.tuning.metric.scale
+    # A climb learns the curvature of a few coordinates in as many steps, and far out it is not the region's.
+    guess = base.tuning.metric if runner.smooth > HELD_ROUNDS else Metric(scale)
     pushed, held = _pushes(base, landmarks, runner.target.count_limits)
     chosen = rng.permutation(len(held))[: 2 * most // 3]
     pushed, held = np.vstack([base.centre, pushed[chosen]]), held[chosen]
     following = np.where(np.arange(runner.smooth) == np.append(-1, held)[:, None], 0.0, scale)
-    holds = climb(evaluate, started(pushed), following, HELD_ROUNDS, nowhere)
+    holds = climb(evaluate, started(pushed), following, guess, HELD_ROUNDS, nowhere)
     base.peak, base_height = holds.points[0], holds.heights[0]
 
     scanned = _scans(runner, base, landmarks, evaluations / 3, rng)[: most // 2]
     fresh = rng.permutation(_fresh_starts(base, landmarks, runner.smooth, rng))[: most // 3]
     starts = np.vstack([holds.points[1:], scanned, fresh])
-    tops = climb(evaluate, started(starts), np.tile(scale, (len(starts), 1)), FREE_ROUNDS, at_a_known_peak)
+    tops = climb(
+        evaluate, started(starts), np.tile(scale, (len(starts), 1)), guess, FREE_ROUNDS, at_a_known_peak
+    )
     elsewhere = np.isfinite(tops.heights) & ~at_a_known_peak(tops.points)
 
     # Were the density to stay level from the region out to where it was held, it would have this mass.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dsl.backend.graph.store import Floats, Mask
+from dsl.backend.kernels.tuning import Metric
 
 Evaluate = Callable[
     [Floats], tuple[Floats, Floats]
@@ -27,18 +28,24 @@ class Climbs(NamedTuple):
 
 
 def climb(
-    evaluate: Evaluate, start: Climbs, scales: Floats, rounds: int, done: Callable[[Floats], Mask]
+    evaluate: Evaluate,
+    start: Climbs,
+    scales: Floats,
+    metric: Metric,
+    rounds: int,
+    done: Callable[[Floats], Mask],
 ) -> Climbs:
     """`scales` has a row of rough scales for each point. A coordinate whose scale is 0 stays where it is.
 
-    A climb also ends where `done` says that its point needs no more.
+    The metric's directions are the first guess of the curvature. A climb also ends where `done` says that its
+    point needs no more.
     """
     points, heights, gradients = (array.copy() for array in start)
     smooth, live = gradients.shape[1], np.flatnonzero(np.isfinite(heights) & scales.any(axis=1))
     if not live.size:
         return start
     with np.errstate(all="ignore"):
-        searches = _Searches((gradients * scales)[live])
+        searches = _Searches((gradients * scales)[live], scales[live] > 0, metric)
         for _ in range(rounds):
             step, trial = searches.next_steps(), points[live]
             trial[:, :smooth] += step * scales[live]
@@ -58,9 +65,9 @@ def climb(
 class _Searches:
     """What each climb knows of the density, in units of its scales. Every array has a row for each climb."""
 
-    def __init__(self, slopes: Floats) -> None:
+    def __init__(self, slopes: Floats, free: Mask, metric: Metric) -> None:
         count = len(slopes)
-        self.slopes = slopes
+        self.slopes, self.free, self.metric = slopes, free, metric
         self.stiffness = np.maximum(
             np.abs(slopes).max(axis=1, keepdims=True), 1e-6
         )  # makes a first step of 1
@@ -69,13 +76,19 @@ class _Searches:
         # The last steps, newest first, each with the fall of the slope along it and 1 / their product.
         self.history: list[tuple[Floats, Floats, Floats]] = []
 
+    def _shaped(self, vectors: Floats) -> Floats:
+        directions, variances = self.metric.directions, self.metric.variances
+        if not variances.size:
+            return vectors
+        return self.free * (vectors + (vectors @ directions.T * (variances - 1)) @ directions)
+
     def next_steps(self) -> Floats:
         """The slopes times the inverse of the curvature, by Nocedal's two loops."""
         direction, amounts = self.slopes * self.boldness, []
         for move, turn, inverse_product in self.history:
             amounts.append(inverse_product * _dot(move, direction))
             direction -= amounts[-1] * turn
-        direction /= self.stiffness
+        direction = self._shaped(direction) / self.stiffness
         for (move, turn, inverse_product), amount in zip(self.history[::-1], amounts[::-1], strict=True):
             direction += (amount - inverse_product * _dot(turn, direction)) * move
         return direction * np.minimum(1, self.reach / np.abs(direction).max(axis=1, keepdims=True))
@@ -86,7 +99,7 @@ class _Searches:
         taken = (gain >= SUFFICIENT_SHARE * promised) & (promised > 0)
         turn = self.slopes - slopes
         product = _dot(step, turn)
-        stiffness = _dot(turn, turn) / product
+        stiffness = _dot(turn, self._shaped(turn)) / product
         curved = taken & (product > 0) & np.isfinite(stiffness)
         pair = np.where(curved, step, 0), np.where(curved, turn, 0), np.where(curved, 1 / product, 0)
         self.history = [pair, *self.history[: MEMORY - 1]]
@@ -105,7 +118,7 @@ class _Searches:
         return (self.calm < 3) & (self.reach[:, 0] > LEAST_REACH)
 
     def keep(self, rows: Mask) -> None:
-        for name in ("slopes", "stiffness", "reach", "boldness", "calm"):
+        for name in ("slopes", "free", "stiffness", "reach", "boldness", "calm"):
             setattr(self, name, getattr(self, name)[rows])
         self.history = [(move[rows], turn[rows], inverse[rows]) for move, turn, inverse in self.history]
 

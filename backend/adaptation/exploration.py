@@ -27,6 +27,7 @@ from dsl.backend.kernels.tuning import LEADING, Tuning
 from dsl.backend.runtime.chains import Chain, Runner, Trace, retune
 
 SEARCH_SHARE, LEAST_SEARCH_WORK = 0.1, 6e7  # of the work so far; and what takes no time to speak of
+LIMIT_SHARE, LEAST_LIMIT = 3.0, 3e10  # of the work so far, and half a minute: all of exploration ends there
 MOST_REGIONS = 16  # each costs every iteration a distance, and every run a warm-up
 MOST_SEARCHES = 10
 VISITORS, VISIT = 6, 40  # scouts for each search, and the iterations that show where one has settled
@@ -51,6 +52,7 @@ class Exploration:
         self.settings = chains[0].tuning.settings
         self.landmarks = find_landmarks(runner.target, chains[0].position, self.settings, rng)
         self.work = max(SEARCH_SHARE * runner.work, LEAST_SEARCH_WORK)
+        self.limit = runner.work + max(LIMIT_SHARE * runner.work, LEAST_LIMIT)
         self.known: list[Region] = []  # negligible ones too, so that they are not found again
         groups = self._groups(trace)
         self.home = self._region(trace, chains[0]) if len(groups) == 1 else None
@@ -70,8 +72,11 @@ class Exploration:
             searched.append((waiting or heavy)[0])
             before = list(self.known)
             for visitor, trace in self._visitors(searched[-1], first=len(searched) == 1):
-                if self._is_new(trace) and not self._is_within_reach(visitor, searched[-1]):
-                    self._add(self._settle(visitor))
+                if not self._is_new(trace) or self._is_within_reach(visitor, searched[-1]):
+                    continue
+                if self.runner.work > self.limit:  # a mode that cannot be weighed may hold half of the mass
+                    return self._heavy(NEGLIGIBLE)[:MOST_REGIONS], 0.5
+                self._add(self._settle(visitor))
             fruitful = any(region not in before for region in self._heavy(WORTH_REPEATING))
         regions = self._heavy(NEGLIGIBLE)
         weights = np.exp([region.log_weight - regions[0].log_weight for region in regions])
@@ -104,7 +109,8 @@ class Exploration:
     def _is_within_reach(self, visitor: Chain, base: Region) -> bool:
         """Whether chains that are tuned for the region soon get there from the visitor's place.
 
-        If so, the region's chains get to that place as often as its mass deserves, since kernels are reversible.
+        If so, the region's chains get to that place as often as its mass deserves, since kernels are
+        reversible.
         """
         log_steps = np.array([base.log_step])
         chains = [Chain(visitor.position, own, base.tuning, log_steps) for own in self.rng.spawn(SETTLERS)]
@@ -126,8 +132,10 @@ class Exploration:
     def _settle(self, visitor: Chain) -> Region:
         tuning = replace(visitor.tuning, acceptance=Tuning.acceptance, lengths=(2.0,), caution=0)
         settlers = [replace(visitor, rng=own, tuning=tuning) for own in self.rng.spawn(SETTLERS)]
-        warm_up(self.runner, settlers, SETTLING, recentring=False)
-        return self._region(self.runner.advance(settlers, SETTLING // 2), settlers[0])
+        trace = warm_up(self.runner, settlers, SETTLING, recentring=False)
+        if self.runner.iteration_work(settlers[0]) * SETTLING < self.work:  # more draws make a better chart
+            trace = self.runner.advance(settlers, SETTLING // 2)
+        return self._region(trace, settlers[0])
 
     def _visitors(self, base: Region, first: bool) -> list[tuple[Chain, Trace]]:
         """Scouts that have settled where there may be mass, with their last draws; the heaviest first."""

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.program import Program
 from dsl.backend.graph.store import Floats, Ids, joined
 from dsl.backend.lowering.target import Target
 
 MOST_LANDMARKS = 24  # beyond these, a random choice stands for the rest
 LARGEST_GROUP = 12  # elements of a statement that may be a mixture's components or a factor's loadings
+MOST_SIMULATED = 500  # cells, so that drawing them takes milliseconds
 PRIOR_DRAWS = 4096  # enough for a scan's finest grid to be evenly spread
 
 
@@ -53,22 +55,23 @@ def find_landmarks(target: Target, point: Floats, settings: Floats, rng: np.rand
 def _prior_draws(
     target: Target, places: Ids, point: Floats, settings: Floats, rng: np.random.Generator
 ) -> dict[int, Floats]:
-    """By place, for those coordinates whose nodes have fixed parents."""
-    graph = target.model.graph
-    varying = ~graph.known[: graph.size]
-    tops = [
-        factor.x[~factor.rows_with(varying, *factor.parents)]
-        for factor in target.stated_roles.sampled
-        if factor.drawable and not factor.conditional
-    ]
-    top = joined(tops)
+    """By place, for the coordinates whose nodes can be drawn forwards at little cost."""
+    graph, factors = target.model.graph, target.model.factors
+    undrawable = graph.mask(*(f.x for f in factors if not f.observed and (f.conditional or not f.drawable)))
     blocks = [
         block
         for block in target.coordinates.blocks
         if block.cells.size <= MOST_LANDMARKS
-        and np.isin(target.place[block.coordinates], places).any()
-        and np.isin(block.cells, top).all()
+        and np.isin(own := target.place[block.coordinates], places).any()
+        and not np.isin(own, target.standardised).any()
+        and not undrawable[block.cells].any()
     ]
+    cone = Cone(graph, [block.cells for block in blocks], [np.flatnonzero(undrawable)])
+    barred = cone.descendants(undrawable)
+    if cone.reached.sum() > MOST_SIMULATED:  # then only the nodes with fixed parents
+        varying = ~graph.known[: graph.size]
+        barred |= graph.mask(*(f.x[f.rows_with(varying, *f.parents)] for f in factors if not f.observed))
+    blocks = [block for block in blocks if not barred[block.cells].any()]
     if not blocks:
         return {}
     (values,) = Program(graph, [joined([block.cells for block in blocks])]).evaluate(PRIOR_DRAWS, [], rng)

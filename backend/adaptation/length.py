@@ -15,6 +15,9 @@ from dsl.backend.runtime.chains import Trace
 
 WIDE_SPREAD = 0.9  # lengths vary this much in warm-up
 BEST_ANGLE = 1.85  # a little past a right angle, where successive draws are slightly anticorrelated
+# Convergence also asks that the chains' spreads agree. Squares lose their correlation no faster in long
+# trajectories, and among hundreds of nodes it is they that decide when a run may stop.
+THRIFTY_ANGLE = 1.25
 ANGLES = np.linspace(0.05, 2.4, 48)
 DECAY_AT_ANGLES = 1 - np.cos(ANGLES) * np.sinc(WIDE_SPREAD * ANGLES / np.pi)  # averaged over that spread
 ITERATION_COST = 3.0  # in gradients: the density itself, the random numbers and a share of warm-up
@@ -28,7 +31,7 @@ class Choice(NamedTuple):
     efficiency: float  # the slowest coordinates' effective draws an iteration, at the length that was used
 
 
-def choose_length(trace: Trace) -> Choice:
+def choose_length(trace: Trace, angle: float) -> Choice:
     smooth = trace.gradients.shape[-1]
     steps = np.exp(trace.column(Statistic.LOG_STEP))
     durations = (trace.column(Statistic.LEAPFROGS) * trace.column(Statistic.STEP_SHARE) * steps)[
@@ -51,7 +54,7 @@ def choose_length(trace: Trace) -> Choice:
     cost = length / (length + ITERATION_COST * float(np.median(steps)))
 
     accepted = max(trace.column(Statistic.ACCEPTANCE).mean(), 0.1)
-    to_best_angle = BEST_ANGLE / np.interp(decay / accepted, DECAY_AT_ANGLES, ANGLES)
+    to_best_angle = angle / np.interp(decay / accepted, DECAY_AT_ANGLES, ANGLES)
     if gain > cost:
         factor = np.clip(to_best_angle, MOST_SHRINKING, MOST_GROWTH)
     elif gain > cost / 3:  # too close to call, given the noise: do not grow

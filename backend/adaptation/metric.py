@@ -4,6 +4,8 @@ The geometric mean of the draws' covariance and the inverse of the gradients' is
 posterior however poorly the chains have mixed (Seyboldt, Carlson and Carpenter, 2026).
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from dsl.backend.graph.store import Floats
@@ -25,8 +27,13 @@ def diagonal_scale(positions: Floats, gradients: Floats, previous: Floats, chang
     return np.clip(scale, previous / 1e3, previous * change)
 
 
-def estimate_metric(positions: Floats, gradients: Floats, previous: Floats) -> Metric:
-    """From arrays of (chains, draws, size). Differences between chains are left out: they may be modes."""
+def estimate_metric(
+    positions: Floats, gradients: Floats, previous: Floats, subspace: Callable[[Floats], Floats] | None = None
+) -> Metric:
+    """From arrays of (chains, draws, size). Differences between chains are left out: they may be modes.
+
+    Where the draws are too few for every direction, `subspace` may name, given the scale, those that matter.
+    """
     x, g = (
         (each - each.mean(axis=1, keepdims=True)).reshape(-1, each.shape[-1])
         for each in (positions, gradients)
@@ -39,7 +46,10 @@ def estimate_metric(positions: Floats, gradients: Floats, previous: Floats) -> M
     held_out = np.arange(len(x)) % positions.shape[1] >= FITTED_SHARE * positions.shape[1]
     fitted = [x[~held_out], g[~held_out]]
     if size > min(MOST_SUBSPACE, len(fitted[0])):
-        basis = _leading_subspace(np.vstack(fitted), min(MOST_SUBSPACE // 3, len(fitted[0]) // 3))
+        if subspace:
+            basis = subspace(scale)[:, : len(fitted[0]) // 2]
+        else:
+            basis = _leading_subspace(np.vstack(fitted), min(MOST_SUBSPACE // 3, len(fitted[0]) // 3))
         fitted = [each @ basis for each in fitted]
     try:
         directions = _geometric_mean(

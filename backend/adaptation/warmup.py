@@ -8,9 +8,11 @@ import numpy as np
 
 from dsl.backend.adaptation.approach import competitive, log_masses
 from dsl.backend.adaptation.centring import recentre
-from dsl.backend.adaptation.length import WIDE_SPREAD, choose_length
+from dsl.backend.adaptation.curvature import GRADIENTS, extreme_directions
+from dsl.backend.adaptation.length import BEST_ANGLE, THRIFTY_ANGLE, WIDE_SPREAD, choose_length
 from dsl.backend.adaptation.metric import estimate_metric
 from dsl.backend.adaptation.strides import draw_strides
+from dsl.backend.graph.store import Floats
 from dsl.backend.kernels.protocol import Statistic, unresolved_divergences
 from dsl.backend.kernels.tuning import Metric
 from dsl.backend.runtime.chains import Chain, Runner, Trace, retune
@@ -23,6 +25,7 @@ WELL_MIXED, BRISK = 0.3, 0.3  # once draws are this efficient, estimation needs 
 MOST_CAUTION = 6  # steps 64 times smaller cost ten times as much on average
 MANY_DIVERGENCES = 0.03
 WIDTH_IN_SDS = 6  # a slice's bracket, which should seldom be narrower than the slice
+LEAST_FOR_CURVATURE = 150  # coordinates; the draws of a window or two show every direction of fewer
 TRACE_VALUES = 8_000_000  # a window of a large model is thinned to this many values, to bound the memory
 
 
@@ -51,8 +54,12 @@ def warm_up(
     iterations: int | None,
     report: Callable[[int, int], None] = lambda done, total: None,
     recentring: bool = True,
+    thrifty: bool = False,
 ) -> Trace:
-    """Returns the draws that were made once the coordinates and the metric had stopped changing."""
+    """Returns the draws that were made once the coordinates and the metric had stopped changing.
+
+    A thrifty warm-up aims to converge soonest, and another at the most effective draws for each gradient.
+    """
     total = max(USUAL_ITERATIONS if iterations is None else iterations, LEAST_ITERATIONS)
     mean_log_scale = np.mean([np.log(chain.tuning.metric.scale) for chain in chains], axis=0)
     if any(chain.tuning is not chains[0].tuning for chain in chains):
@@ -72,7 +79,7 @@ def warm_up(
             trace = _leave_minor_modes(runner, chains, trace)
         informative = window.end > EARLY / 2 and trace.statistics[..., 0].size >= LEAST_FOR_LENGTH
         if runner.smooth and informative and not brisk and thin == 1:
-            length, efficiency = choose_length(trace)
+            length, efficiency = choose_length(trace, THRIFTY_ANGLE if thrifty else BEST_ANGLE)
             retune(chains, lengths=(length,))
         if window.tunes_shape:
             _tune_shape(runner, chains, trace, recentring)
@@ -138,9 +145,25 @@ def _tune_shape(runner: Runner, chains: list[Chain], trace: Trace, recentring: b
     if smooth and runner.target.standardised.size and recentring:
         positions, gradients = recentre(runner, chains, positions, gradients)
     if smooth:
-        retune(chains, metrics=(estimate_metric(positions[..., :smooth], gradients, tuning.metric.scale),))
+        subspace = _by_curvature(runner, chains[0], positions) if _is_stiff(runner, trace) else None
+        metric = estimate_metric(positions[..., :smooth], gradients, tuning.metric.scale, subspace)
+        retune(chains, metrics=(metric,))
     if tuning.strides is not None and positions[..., 0].size > 2 * runner.size:  # fewer span too little
         retune(chains, strides=draw_strides(positions, runner.target.is_count, chains[0].rng))
+
+
+def _is_stiff(runner: Runner, trace: Trace) -> bool:
+    """Whether trajectories take so many steps that the curvature is worth its gradients."""
+    leapfrogs = trace.column(Statistic.LEAPFROGS)
+    return runner.smooth > LEAST_FOR_CURVATURE and leapfrogs.sum() > GRADIENTS
+
+
+def _by_curvature(runner: Runner, chain: Chain, positions: Floats) -> Callable[[Floats], Floats]:
+    def gradients(points: Floats) -> Floats:
+        return runner.evaluate(points, chain.tuning)[1]
+
+    later = positions[:, positions.shape[1] // 2 :].reshape(-1, runner.size)
+    return lambda scale: extreme_directions(gradients, later, scale, chain.rng)
 
 
 def _tune_caution(chains: list[Chain], trace: Trace) -> None:

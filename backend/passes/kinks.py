@@ -4,7 +4,7 @@
 
 Each has a comparison, which jumps, and yet each is continuous, because its two sides meet where the
 comparison turns. There are endless ways to spell that, so this pass looks at values and not at spelling. For
-a few rows of each comparison (or `round`, `trunc` and the like) it makes a *probe*:
+a few rows of each comparison it makes a *probe*:
 
 1. Find two values of the unknowns between which the comparison turns, and close in on the place.
 2. Evaluate the parameters of the densities just before and just after it. If they differ, this is a jump.
@@ -48,7 +48,8 @@ def mark_kinks(graph: Graph, roles: Roles, order: Order) -> None:
         return
     # One that only other steps read is judged with them: if they jump, all that is behind them is sliced.
     outermost = moving & Cone(graph, roles.roots, [unknowns, *(part.ids for part in stepwise)]).reached
-    scalar_steps = [part for part in stepwise if not part.node.event and not part.node.op.rough]
+    # `round` and the like turn in many places, and a few probes would miss a small lake on a map.
+    scalar_steps = [part for part in stepwise if not part.node.event and part.node.op.range == ops.UNIT]
     candidates = {part.index: part.ids[outermost[part.ids]] for part in scalar_steps}
     probed = joined([_evenly_spaced(cells, PROBED_ROWS) for cells in candidates.values()])
     if not probed.size or not (probes := _probe(graph, roles, order, cone, probed)):

@@ -20,6 +20,8 @@ from dsl.backend.runtime.legs import last_log_steps
 from dsl.backend.sampling.run import Interrupted, Request, Run
 from dsl.backend.sampling.windows import check_window
 
+MANY_NODES = 200  # with so many, the worst R-hat passes only after the ESS is several times what is needed
+
 
 @dataclass
 class Ensemble:
@@ -94,12 +96,12 @@ class Ensemble:
         def report(done: int, total: int) -> None:
             request.report("warming up", done, total)
 
-        self.parts = []
+        self.parts, thrifty = [], not request.draws and runner.size >= MANY_NODES
         with request.timed("warmup"):
             if self.regions:
                 assert iterations
                 return refit(runner, chains, self.regions, iterations)
-            trace = warm_up(runner, chains, iterations, report)
+            trace = warm_up(runner, chains, iterations, report, thrifty=thrifty)
             request.report("looking for other modes", 0, 0)
             exploration = Exploration(runner, chains, trace, self.rng)
             regions, self.left_out = exploration.search()
@@ -110,7 +112,7 @@ class Ensemble:
                 for chain in chains:
                     chain.position, chain.tuning = self.rng.choice(regions[0].draws), regions[0].tuning
                     chain.log_steps = np.array([regions[0].log_step])
-                warm_up(runner, chains, iterations, report)
+                warm_up(runner, chains, iterations, report, thrifty=thrifty)
             check_window(
                 runner.target, np.array([c.position for c in chains]), self.tuning.settings, self.rng
             )

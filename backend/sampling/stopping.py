@@ -74,7 +74,7 @@ class _Stopping:
                 ensemble.halve()
                 count = have - have // 2
             else:
-                count = max(1, int(have * min(np.clip(1.2 * shortfall - 1, 0.3, 2), affordable)))
+                count = max(1, int(have * min(np.clip(shortfall - 1, 0.25, 2), affordable)))
                 while have + count > self.most:
                     ensemble.halve()
                     have, count = have // 2, count // 2 + 1

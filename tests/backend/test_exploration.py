@@ -7,6 +7,7 @@ from scipy import special, stats
 import dsl
 from dsl.backend.adaptation.climbing import Climbs, climb
 from dsl.backend.adaptation.diagnostics import mean_ess
+from dsl.backend.kernels.tuning import Metric
 
 # Latent values that follow the watched node and tell nothing about it.
 FOLLOWERS = """for (e in 1:60) {{ follower[e] ~ dlogis(ilogit({0}), 1)
@@ -81,6 +82,11 @@ def test_climbs_cross_orders_of_magnitude_and_hold_what_they_are_told_to():
     starts = np.array([[0.0, 5], [990, -30], [1003, 0]])
     scales = np.array([[100.0, 0.3], [100, 0.3], [0, 0.3]])
     ends = climb(
-        evaluate, Climbs(starts, *evaluate(starts)), scales, 200, lambda points: points[:, 0] > np.inf
+        evaluate,
+        Climbs(starts, *evaluate(starts)),
+        scales,
+        Metric(np.ones(2)),
+        200,
+        lambda points: points[:, 0] > np.inf,
     )
     assert ends.points == pytest.approx(np.array([[1000, 0], [1000, 0], [1003, -np.log(10)]]), abs=0.1)
