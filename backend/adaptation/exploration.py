@@ -26,11 +26,13 @@ from dsl.backend.kernels.protocol import Statistic
 from dsl.backend.kernels.tuning import LEADING, Tuning
 from dsl.backend.runtime.chains import Chain, Runner, Trace, retune
 
-SEARCH_SHARE, LEAST_SEARCH_WORK = 0.1, 6e7  # of the work so far; and what takes no time to speak of
+# A search's work is this share of the work so far, within what takes no time to speak of and two seconds.
+SEARCH_SHARE, LEAST_SEARCH_WORK, MOST_SEARCH_WORK = 0.05, 3e7, 2e9
 LIMIT_SHARE, LEAST_LIMIT = 3.0, 3e10  # of the work so far, and half a minute: all of exploration ends there
 MOST_REGIONS = 16  # each costs every iteration a distance, and every run a warm-up
 MOST_SEARCHES = 10
 VISITORS, VISIT = 6, 40  # scouts for each search, and the iterations that show where one has settled
+GLIMPSE = 10  # iterations that show whether a chain is inside a region
 SETTLERS, SETTLING = 2, 400  # chains and iterations that tune a new region
 NEGLIGIBLE = np.log(1e-4)  # less than one draw of a usual run
 WORTH_A_SEARCH = np.log(0.05)  # modes near a lighter region are within reach of a heavier one's search
@@ -51,7 +53,7 @@ class Exploration:
         self.runner, self.chains, self.rng = runner, chains, rng
         self.settings = chains[0].tuning.settings
         self.landmarks = find_landmarks(runner.target, chains[0].position, self.settings, rng)
-        self.work = max(SEARCH_SHARE * runner.work, LEAST_SEARCH_WORK)
+        self.work = float(np.clip(SEARCH_SHARE * runner.work, LEAST_SEARCH_WORK, MOST_SEARCH_WORK))
         self.limit = runner.work + max(LIMIT_SHARE * runner.work, LEAST_LIMIT)
         self.known: list[Region] = []  # negligible ones too, so that they are not found again
         groups = self._groups(trace)
@@ -114,8 +116,11 @@ class Exploration:
         """
         log_steps = np.array([base.log_step])
         chains = [Chain(visitor.position, own, base.tuning, log_steps) for own in self.rng.spawn(SETTLERS)]
-        later = self.runner.advance(chains, 2 * VISIT).select(np.s_[:, VISIT:])
-        return not base.lacks(later.positions, later.gradients).any()
+        for _ in range(2 * VISIT // GLIMPSE):
+            trace = self.runner.advance(chains, GLIMPSE)
+            if not base.lacks(trace.positions, trace.gradients).any():
+                return True
+        return False
 
     def _add(self, region: Region) -> None:
         if not self.known:

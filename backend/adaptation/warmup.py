@@ -21,6 +21,7 @@ USUAL_ITERATIONS = 1000
 LEAST_ITERATIONS = 200  # exploration needs a tuned chain to tell a new mode from the one that it is in
 LAVISH_WORK, LEAST_SHARE = 3e9, 0.3  # left to choose, a warm-up that would cost more shrinks, down to this
 LEAST_WINDOW, LEAST_FOR_LENGTH = 10, 150  # draws that show a scale, and a correlation
+HURRIED = 0.5  # and if that is not enough, the longest window's trajectories shrink to this share
 WELL_MIXED, BRISK = 0.3, 0.3  # once draws are this efficient, estimation needs only this share of the length
 MOST_CAUTION = 6  # steps 64 times smaller cost ten times as much on average
 MANY_DIVERGENCES = 0.03
@@ -64,21 +65,23 @@ def warm_up(
     mean_log_scale = np.mean([np.log(chain.tuning.metric.scale) for chain in chains], axis=0)
     if any(chain.tuning is not chains[0].tuning for chain in chains):
         retune(chains, metrics=(Metric(np.exp(mean_log_scale)),))
-    done, efficiency, settled = 0.0, 0.0, []
+    done, efficiency, hurried, settled = 0.0, 0.0, False, []
     for window in WINDOWS:
         if iterations is None and window.end > EARLY > done:
             work = total * sum(map(runner.iteration_work, chains))
             total = round(total * np.clip(LAVISH_WORK / work, LEAST_SHARE, 1))
+            hurried = LAVISH_WORK / work < LEAST_SHARE * HURRIED
         if (count := round((window.end - done) * total)) < LEAST_WINDOW:
             continue
         retune(chains, most_leapfrogs=window.most_leapfrogs)
         brisk = efficiency > WELL_MIXED and not window.tunes_length
+        share = BRISK if brisk else HURRIED if hurried and not window.tunes_length else 1
         thin = 1 if window.tunes_length else -(-count * len(chains) * runner.size // TRACE_VALUES)
-        trace = _adapt_step(runner, chains, count, WIDE_SPREAD, BRISK if brisk else 1, thin=thin)
+        trace = _adapt_step(runner, chains, count, WIDE_SPREAD, share, thin=thin)
         if window.end < EARLY:
             trace = _leave_minor_modes(runner, chains, trace)
         informative = window.end > EARLY / 2 and trace.statistics[..., 0].size >= LEAST_FOR_LENGTH
-        if runner.smooth and informative and not brisk and thin == 1:
+        if runner.smooth and informative and share == 1 and thin == 1:
             length, efficiency = choose_length(trace, THRIFTY_ANGLE if thrifty else BEST_ANGLE)
             retune(chains, lengths=(length,))
         if window.tunes_shape:
