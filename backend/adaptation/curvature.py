@@ -15,7 +15,6 @@ from dsl.backend.kernels.tuning import most_directions
 BLOCK_SIZE, STEPS = 8, 40  # a block finds directions of equal curvature, and many steps find the slack ones
 POINTS = 4  # the Hessian is averaged over so many draws, since at one it may have the wrong sign
 NUDGE = 1e-4  # of a scale: small enough to be linear, and far above rounding error
-GRADIENTS = BLOCK_SIZE * STEPS * POINTS
 
 
 def extreme_directions(

@@ -8,7 +8,7 @@ import numpy as np
 
 from dsl.backend.adaptation.approach import competitive, log_masses
 from dsl.backend.adaptation.centring import recentre
-from dsl.backend.adaptation.curvature import GRADIENTS, extreme_directions
+from dsl.backend.adaptation.curvature import extreme_directions
 from dsl.backend.adaptation.length import BEST_ANGLE, THRIFTY_ANGLE, WIDE_SPREAD, choose_length
 from dsl.backend.adaptation.metric import estimate_metric
 from dsl.backend.adaptation.strides import draw_strides
@@ -24,9 +24,10 @@ LEAST_WINDOW, LEAST_FOR_LENGTH = 10, 150  # draws that show a scale, and a corre
 HURRIED = 0.5  # and if that is not enough, the longest window's trajectories shrink to this share
 WELL_MIXED, BRISK = 0.3, 0.3  # once draws are this efficient, estimation needs only this share of the length
 MOST_CAUTION = 6  # steps 64 times smaller cost ten times as much on average
-MANY_DIVERGENCES = 0.03
+MANY_DIVERGENCES = 0.005  # two in a window; one may be due to a step size that was still adapting
 WIDTH_IN_SDS = 6  # a slice's bracket, which should seldom be narrower than the slice
 LEAST_FOR_CURVATURE = 150  # coordinates; the draws of a window or two show every direction of fewer
+MANY_LEAPFROGS = 20  # a trajectory; a posterior that the metric has made round takes fewer
 TRACE_VALUES = 8_000_000  # a window of a large model is thinned to this many values, to bound the memory
 
 
@@ -158,7 +159,7 @@ def _tune_shape(runner: Runner, chains: list[Chain], trace: Trace, recentring: b
 def _is_stiff(runner: Runner, trace: Trace) -> bool:
     """Whether trajectories take so many steps that the curvature is worth its gradients."""
     leapfrogs = trace.column(Statistic.LEAPFROGS)
-    return runner.smooth > LEAST_FOR_CURVATURE and leapfrogs.sum() > GRADIENTS
+    return runner.smooth > LEAST_FOR_CURVATURE and leapfrogs.mean() > MANY_LEAPFROGS
 
 
 def _by_curvature(runner: Runner, chain: Chain, positions: Floats) -> Callable[[Floats], Floats]:

@@ -24,6 +24,7 @@ CHEAP_WORK = 6e8  # where they cost this little, more draws help to show rare re
 DIAGNOSIS_WORK = 400  # for each stored value
 MOST_DRAWS, MOST_VALUES = 8000, 80_000_000  # beyond either, the draws are thinned
 TOLERATED_DIVERGENCES = 0.001  # so few are not worth smaller steps
+CAREFUL_COST = 3  # times as much, for the draws under two more degrees of caution
 MOST_RETUNINGS, WORTH_RETUNING = 2, 3.0  # a run that needs this many times its draws gains from a new warm-up
 
 
@@ -88,21 +89,22 @@ class _Stopping:
             affordable >= 0.25 and have * thin < MOST_ITERATIONS and shortfall <= HOPELESS * (1 + affordable)
         )
 
+    def _needs_care(self, run: Run, affordable: float) -> bool:
+        """R-hat cannot see a region that no chain enters, so divergences count even if all else looks well."""
+        divergences = run.unresolved_divergences
+        if divergences > DOUBTFUL_SHARE:
+            return affordable > CAREFUL_COST
+        if divergences <= (DOUBTFUL_SHARE / 2 if self.wanted else TOLERATED_DIVERGENCES):
+            return False
+        spent = self.runner.work + CAREFUL_COST * self.ensemble.work_of(run.shape[1])
+        return spent < (EXTRA_WORK if run.mixed else self.budget / 6)
+
     def _mend(self, run: Run, shortfall: float, affordable: float) -> bool:
         """Change the tuning, if that is likely to help and leaves enough work to draw again."""
         ensemble, tuning = self.ensemble, self.ensemble.tuning
-        # R-hat cannot see a region that no chain enters, so smaller steps are mixed in even if all looks
-        # well.
-        divergences = run.unresolved_divergences
-        if divergences > TOLERATED_DIVERGENCES and tuning.caution < MOST_CAUTION:
-            spent = self.runner.work + 3 * ensemble.work_of(run.shape[1])
-            if (
-                affordable > 3
-                if divergences > DOUBTFUL_SHARE
-                else spent < (EXTRA_WORK if run.mixed else self.budget / 3)
-            ):
-                ensemble.take_more_care(min(tuning.caution + 2, MOST_CAUTION))
-                return True
+        if tuning.caution < MOST_CAUTION and self._needs_care(run, affordable):
+            ensemble.take_more_care(min(tuning.caution + 2, MOST_CAUTION))
+            return True
         poor = shortfall > WORTH_RETUNING * 3**self.retunings or run.stuck.size
         if not poor or affordable < 3:
             return False
