@@ -25,8 +25,12 @@ def progress_bar(enabled: bool) -> Iterator[Callable[[str, int, int], None]]:
             console = Console(stderr=True)
             is_watched = console.is_terminal or console.is_jupyter  # a log needs no bar, and a pipe may close
             bar = stack.enter_context(Progress(console=console, transient=True, disable=not is_watched))
-            bar.add_task(phase)
-        bar.update(bar.task_ids[0], description=phase, completed=done, total=total or None)
+        # Each phase has a task of its own, since the time left is estimated from the task's pace so far.
+        if bar.tasks and (bar.tasks[0].description != phase or bar.tasks[0].completed > done):
+            bar.remove_task(bar.task_ids[0])
+        if not bar.tasks:
+            bar.add_task(phase, total=total or None)
+        bar.update(bar.task_ids[0], completed=done, total=total or None)
 
     with ExitStack() as stack:
         yield report

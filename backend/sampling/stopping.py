@@ -90,7 +90,7 @@ class _Stopping:
         )
 
     def _needs_care(self, run: Run, affordable: float) -> bool:
-        """R-hat cannot see a region that no chain enters, so divergences count even if all else looks well."""
+        """R-hat cannot see a region that no chain enters, so divergences count even if all looks well."""
         divergences = run.unresolved_divergences
         if divergences > DOUBTFUL_SHARE:
             return affordable > CAREFUL_COST
