@@ -17,6 +17,7 @@ from dsl.grammar.printer import format_program
 from dsl.inputs import dialect_named
 from dsl.legacy.conversion import jags_project
 from dsl.legacy.conversion.checking import compare, possible_points, renamed, unknowns_in
+from dsl.legacy.conversion.one_way import with_one_way_bounds_truncated
 from dsl.legacy.conversion.portable import depends_on_dialect, make_portable, report_readings
 from dsl.legacy.conversion.report import Report
 from dsl.legacy.sources import Note, Project, gather_each
@@ -160,6 +161,9 @@ def _has_cycle(model: Model) -> bool:
 
 def _for_jags(project: Project, old: Model, program: ir.Program, report: Report) -> dict[str, str]:
     portable = Model(program, old.bound.supplied, old.dialect)
+    if truncated := with_one_way_bounds_truncated(portable.bound, portable.roles, report):
+        # The posterior is the same but the density is now normalised, so the check starts from here.
+        old = portable = Model(truncated, old.bound.supplied, old.dialect)
     program, values, names = jags_project.translate(portable.bound, old.bound.supplied, report)
     files = {"model.bug": format_program(program), "data.R": to_r_dump(values)}
     new = Model(parse(files["model.bug"], "model.bug"), parse_data(files["data.R"], "data.R"), "jags")

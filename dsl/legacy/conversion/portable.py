@@ -9,6 +9,7 @@ from dsl.grammar import dialect as dialects
 from dsl.grammar import ir
 from dsl.grammar.printer import format_expression, format_statement
 from dsl.legacy.conversion.editing import Blocks, Maker, factors_of, rewrite_relations
+from dsl.legacy.conversion.one_way import has_one_way_bound
 from dsl.legacy.conversion.report import Report
 
 NAMES = {"winbugs": "WinBUGS", "jags": "JAGS"}
@@ -54,7 +55,9 @@ def _mutually_bounded(model: BoundModel) -> set[int]:
     for statement in statements:
         sources = len(statement.bounds) + (statement.distribution.function == "dunif")
         factors = factors_of(model, statement)
-        if sources > 1 or not all(each.conditional and each.x.ndim == 1 for each in factors):
+        if sources > 1 or not all(factor.conditional and factor.x.ndim == 1 for factor in factors):
+            return set()
+        if has_one_way_bound(model, statement):  # as a constraint, that end would restrict its bound too
             return set()
     return set(map(id, statements))
 
