@@ -117,16 +117,21 @@ class Fit(Samples):
         self.runs, self.timings = runs, timings
 
     def to_datatree(
-        self, *, log_likelihood: bool | None = None, posterior_predictive: bool | None = None
+        self,
+        *,
+        log_likelihood: bool | None = None,
+        posterior_predictive: bool | None = None,
+        drop_missing: bool = False,
     ) -> "xr.DataTree":
         """The monitored variables in ArviZ's layout, with shared dimensions and labels as coordinates.
 
         False declines a group that has a value for each observation and draw. True has it whole, even where
-        large data would leave it out or thin it.
+        large data would leave it out or thin it. `drop_missing` leaves the `NA`s out of the data and their
+        replicates, for those of ArviZ's functions that pair each value with its likelihood.
         """
         from dsl.results.layout import fit_tree
 
-        return fit_tree(self, log_likelihood, posterior_predictive)
+        return fit_tree(self, log_likelihood, posterior_predictive, drop_missing)
 
     def extend(
         self,

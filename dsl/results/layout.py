@@ -94,7 +94,9 @@ def fixed_groups(result: Result) -> dict[str, xr.Dataset]:
     }
 
 
-def fit_tree(result: Result, log_likelihood: bool | None, posterior_predictive: bool | None) -> xr.DataTree:
+def fit_tree(
+    result: Result, log_likelihood: bool | None, posterior_predictive: bool | None, drop_missing: bool
+) -> xr.DataTree:
     """A group that is neither asked for nor declined is there if it can be had at a modest size."""
     if result.left_out:
         warnings.warn(note_on(result.left_out), stacklevel=3)
@@ -123,7 +125,27 @@ def fit_tree(result: Result, log_likelihood: bool | None, posterior_predictive: 
     step = max(1, min(wanted_step, result.shape[1] // LEAST_REPLICATES_OF_A_CHAIN))
     add("log_likelihood", log_likelihood, likelihoods)
     add("posterior_predictive", posterior_predictive, lambda: _posterior_predictive(result, step))
+    for group in ("observed_data", "posterior_predictive") if drop_missing else ():
+        if group in groups:
+            groups[group] = _only_observations(result, groups[group])
     return xr.DataTree.from_dict(groups)
+
+
+def _only_observations(result: Result, group: xr.Dataset) -> xr.Dataset:
+    """Each outcome with just the elements that have a log likelihood, and with the coordinates of that."""
+    own = likelihood(result)
+    arrays = {str(array.attrs.get(BUGS_NAME, key)): array for key, array in group.items()}
+    for name in arrays.keys() & set(own.names):
+        plates, array = list(result.nodes.find(name).plates), arrays[name]
+        subscripts = own.observations.subscripts[own.observations.variables == name][:, : len(plates)]
+        if len(own.axes_of(name)) == len(plates) and len(subscripts) < math.prod(
+            plate.length for plate in plates
+        ):
+            coordinates = {axis: array[axis].to_numpy() for axis in SAMPLES if axis in array.dims}
+            coordinates |= _without_gaps(name, plates, subscripts, len(own.names) == 1)
+            values = array.to_numpy()[(..., *subscripts.T)]
+            arrays[name] = xr.DataArray(values, coordinates, list(coordinates))
+    return dataset(arrays)
 
 
 def _posterior(result: Result) -> xr.Dataset:
