@@ -13,6 +13,7 @@ from dsl.backend.distributions import Condition, Distribution
 from dsl.backend.graph import ops
 from dsl.backend.graph import symbolic as sym
 from dsl.backend.graph.cells import Cells, apply
+from dsl.backend.graph.saturation import strictly_below
 from dsl.backend.graph.store import Graph, Ids, Mask, Op, take_rows
 from dsl.grammar import ir
 from dsl.grammar.data import DataFile
@@ -163,9 +164,12 @@ def holds(anchor: Cells, condition: Condition) -> Cells:
 
 def wall(anchor: Cells, condition: Condition) -> Cells:
     """A term for each row: zero where a condition holds, and minus infinity elsewhere."""
-    test = holds(anchor, condition)
+    return _wall_of(holds(anchor, condition))
+
+
+def _wall_of(test: Cells) -> Cells:
     if (test.value == 1).all():
-        return anchor.lift(0)
+        return test.lift(0)
     return apply(ops.REQUIRE, test).reshape(len(test), -1).sum()
 
 
@@ -182,8 +186,9 @@ class Constraint:
         return replace(self, low=change(self.low), high=change(self.high))
 
     def log_density(self, graph: Graph) -> Cells:
-        low = Cells(graph, self.low)
-        return wall(low, Condition(low, Cells(graph, self.high), "", self.strict)).broadcast_to(low.shape)
+        low, high = Cells(graph, self.low), Cells(graph, self.high)
+        test = strictly_below(low, high) if self.strict else sym.at_most(low, high)
+        return _wall_of(test if test.ndim else test[None]).broadcast_to(low.shape)
 
 
 @dataclass(eq=False)

@@ -24,6 +24,15 @@ class Condition(NamedTuple):
     strict: bool = False
 
 
+class FreeValue(Cells):
+    """The first argument of a density that is called as a function. Nothing keeps it within the support."""
+
+
+def may_be_any_value(x: Cells) -> bool:
+    """An unknown never takes a value that its own distribution lacks, so it is spared the tests for that."""
+    return isinstance(x, FreeValue) or bool(x.known.any())
+
+
 class Fresh(Protocol):
     def __call__(self, shape: Shape, location: Any = None, precision: Any = None) -> Cells:
         """New unconstrained coordinates. Their rough prior location and precision guide the centring."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsl.backend.distributions.base import Condition, Distribution
+from dsl.backend.distributions.base import Condition, Distribution, may_be_any_value
 from dsl.backend.distributions.tails import Tails
 from dsl.backend.graph.cells import Cells, lift
 from dsl.backend.graph.store import Shape
@@ -64,8 +64,7 @@ def unit(*parameters: Any) -> tuple[float, float]:
 
 
 def whole(x: Cells, *parameters: Cells) -> list[Condition]:
-    """Only data can be fractional, so an unknown is not tested."""
-    return [Condition(x, floor(x), "a whole number")] if x.known.any() else []
+    return [Condition(x, floor(x), "a whole number")] if may_be_any_value(x) else []
 
 
 def guarded(draw: Callable[..., Any], domains: list[Domain], event_rank: int) -> Callable[..., Any]:

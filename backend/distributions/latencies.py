@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from dsl.backend.distributions.base import Condition
+from dsl.backend.distributions.base import Condition, may_be_any_value
 from dsl.backend.distributions.family import RATE, REAL, Domain, family, positive
 from dsl.backend.graph.cells import Cells, apply
 from dsl.backend.graph.store import Op
@@ -35,7 +35,9 @@ SHIFTED_WALD = family(
     lambda rng, shape, alpha, theta, nu: theta + first_passage.one_barrier_time(rng, shape, alpha, nu),
     support=lambda alpha, theta, nu: (theta, math.inf),
     conditions=lambda x, alpha, theta, nu: (
-        [Condition(theta, x, "a response time above the shift theta", strict=True)] if x.known.any() else []
+        [Condition(theta, x, "a response time above the shift theta", strict=True)]
+        if may_be_any_value(x)
+        else []
     ),
     tails=_wald_tails,
 )

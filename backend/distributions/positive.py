@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dsl.backend.distributions.base import Condition
+from dsl.backend.distributions.base import Condition, may_be_any_value
 from dsl.backend.distributions.conjugacy import (
     ConjugateLikelihood,
     ConjugatePrior,
@@ -36,8 +36,8 @@ from dsl.backend.numerics.incomplete import beta_tails, gamma_tails
 
 
 def above_zero(x: Cells, *parameters: Cells) -> list[Condition]:
-    """For densities that have no value at zero, which only data can be."""
-    return [Condition(0, x, "a positive value", strict=True)] if x.known.any() else []
+    """For densities that have no value at zero."""
+    return [Condition(0, x, "a positive value", strict=True)] if may_be_any_value(x) else []
 
 
 LOGNORMAL = family(

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from dsl.backend.distributions import catalogue, circular
-from dsl.backend.distributions.base import Distribution
+from dsl.backend.distributions.base import Distribution, FreeValue
 from dsl.backend.distributions.shapes import same_length
 from dsl.backend.distributions.spatial import describes_map, spectrum
 from dsl.backend.functions.base import Function, as_vector, describe, with_ranks
@@ -34,7 +34,8 @@ def _holds(x: Cells, low: object, high: object, strict: bool = False) -> Cells:
 def _log_density(distribution: Distribution, x: Cells, *parameters: Cells) -> Cells:
     low, high = distribution.support(*parameters)
     tests = [_holds(x, low, x), _holds(x, x, high)]
-    tests += [_holds(x, each.low, each.high, each.strict) for each in distribution.conditions(x, *parameters)]
+    conditions = distribution.conditions(FreeValue(x.graph, x.ids), *parameters)
+    tests += [_holds(x, condition.low, condition.high, condition.strict) for condition in conditions]
     return _where_met(distribution.log_density(x, *parameters), tests, -math.inf)
 
 

@@ -21,6 +21,10 @@ NEITHER, HIGH, LOW, EITHER = range(4)
 MOST_PATHS = 5_000_000  # of two steps, that are searched for redundant inequalities; each takes some 50 bytes
 
 
+class Contradiction(Error):
+    """The inequalities leave some unknown no value at all."""
+
+
 @dataclass
 class Order:
     """`low <= high` for each pair of cells that are not both known, and each unknown's fixed limits."""
@@ -167,7 +171,8 @@ def _refuse_circular(
     pairs = zip(model.names(cells[tails[inside]]), model.names(cells[heads[inside]]), strict=True)
     shown = ", ".join(dict.fromkeys(f"{a} < {b}" for a, b in pairs))
     span = span_of(np.flatnonzero(edges)[inside[0]])
-    raise Error(f"these constraints contradict each other: {shown}", span, "Remove or reverse one of them.")
+    message = f"these constraints contradict each other: {shown}"
+    raise Contradiction(message, span, "Remove or reverse one of them.")
 
 
 def _refuse_empty(model: BoundModel, graph: Graph, roles: Roles, floor: Ids, ceiling: Ids) -> None:
@@ -180,4 +185,4 @@ def _refuse_empty(model: BoundModel, graph: Graph, roles: Roles, floor: Ids, cei
             limits = f"above {low[first]:g} and below {high[first]:g}"
             message = f"the constraints contradict each other: {name} must be {limits}"
             hint = "Check its bounds, any order that it is part of, and the data that depend on it."
-            raise Error(message, model.factor_of(cells[first]).span, hint)
+            raise Contradiction(message, model.factor_of(cells[first]).span, hint)

@@ -85,6 +85,8 @@ def bayes_factor(
 def _for_hypotheses(tester: Tester, texts: list[str]) -> BayesFactor:
     found, *rivals = map(tester.log_bayes_factor, texts)
     for rival in rivals:
+        if found.log == rival.log == -math.inf:
+            raise Error(f"the data rule out both {texts[0]!r} and {texts[1]!r}, so neither is favoured")
         found = found.over(rival)
     if found.error > WORRYING_ERROR:
         doubt(f"The log Bayes factor for {texts[0]!r} is uncertain by at least {found.error:.1f}.")

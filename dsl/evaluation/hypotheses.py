@@ -28,6 +28,7 @@ from dsl.backend.graph.compiled import cost_of
 from dsl.backend.graph.cone import Cone
 from dsl.backend.graph.program import Program
 from dsl.backend.graph.store import Floats, Ids, Mask, joined
+from dsl.backend.passes.order import Contradiction
 from dsl.evaluation.arguments import inspect, inspect_refit, seeds_of, uncut
 from dsl.evaluation.evidence import joint_integral
 from dsl.evaluation.hypothesis_text import Relation, read_hypothesis
@@ -53,6 +54,10 @@ class Tester:
         self.seeds, self.model = seeds_of(seed, fit), forked(uncut(fit.model).bound)
         self.relations = {text: read_hypothesis(text, fit.nodes, self.model) for text in texts}
         self.gaps = {text: list(map(self._gaps, relations)) for text, relations in self.relations.items()}
+        self.limits = {
+            text: [limit for relation in relations for limit in self._limits_on_counts(relation)]
+            for text, relations in self.relations.items()
+        }
         self.draws = fit.cell_draws.for_fork(self.model)
         self.prior_model = prior_of(Readings(self.model, observed))
         self.is_cheap = cost_of(fit.model.targets[0].density.program) <= CHEAP_DENSITY
@@ -74,7 +79,7 @@ class Tester:
         return (Cells(self.model.graph, relation.left) - Cells(self.model.graph, relation.right)).resolved
 
     def _hypothesis(self, text: str) -> Hypothesis:
-        constraints, equalities = [], []
+        constraints, equalities = list(self.limits[text]), []
         for (left, symbol, right, span), gaps in zip(self.relations[text], self.gaps[text], strict=True):
             if symbol != "=":
                 constraints.append(Constraint(left, right, span, strict=symbol == "<"))
@@ -88,6 +93,23 @@ class Tester:
                 spread = min(np.subtract(*np.quantile(values, [0.84, 0.16])) / 2, np.median(np.abs(values)))
                 equalities.append(Equality(gap, side * EDGE * float(spread), span))
         return Hypothesis(constraints, equalities)
+
+    def _limits_on_counts(self, relation: Relation) -> list[Constraint]:
+        """`n < 4` says `n <= 3`, and only in that form is it seen to clash with data that need `n >= 4`."""
+        graph, (low, symbol, high, span) = self.model.graph, relation
+        if symbol != "<":
+            return []
+        limits = []
+        counts = graph.mask(*(factor.x for factor in self.model.factors if factor.distribution.discrete))
+        if (capped := counts[low] & graph.known[high]).any():
+            limits.append(
+                Constraint(low[capped], graph.constants(np.ceil(graph.value[high[capped]]) - 1), span)
+            )
+        if (raised := graph.known[low] & counts[high]).any():
+            limits.append(
+                Constraint(graph.constants(np.floor(graph.value[low[raised]]) + 1), high[raised], span)
+            )
+        return limits
 
     def _has_mass_at_zero(self, gaps: Ids) -> Mask:
         """As `z * b` has if z is an indicator. Rounding gives zeros too, so the structure must agree."""
@@ -119,7 +141,7 @@ class Tester:
             mass = (
                 Prior(within.model).log_mass(self._seed(), inspect) if within.log_constant > -np.inf else None
             )
-        except NoStart:
+        except (NoStart, Contradiction):
             mass = None
         if mass is None or not math.isfinite(mass.log):
             raise Error(f"the prior rules {text!r} out, so the data can say nothing about it")
@@ -147,6 +169,8 @@ class Tester:
         assert within, "what can be solved in the prior can be solved in the whole model"
         try:
             part = integral_by_chains(within.model, self._seed(), inspect_refit, ESTIMATORS[self.method])
+        except Contradiction:  # the prior allows the hypothesis, so it is the data that leave no room
+            return Share(-math.inf)
         except NoStart as fault:
             raise Error(
                 f"no values were found under which {text!r} holds and the data are possible"

@@ -15,6 +15,7 @@ from dsl.grammar.errors import Error
 USUAL_DECIMALS = 3
 MOST_DECIMALS = 7  # past this, a row is written with exponents
 LARGEST_PLAIN = 1e9
+WITH_EXPONENT = f".{USUAL_DECIMALS}e"
 WIDE_SD = 1000  # a row with such a spread needs no decimals
 FIXED_DECIMALS = {"ess_bulk": 0, "ess_tail": 0, "r_hat": 3, "p": 3}
 
@@ -96,15 +97,24 @@ def as_text(summary: pd.DataFrame) -> pd.DataFrame:
         decimals = USUAL_DECIMALS if str(name).startswith("P(") else FIXED_DECIMALS.get(str(name))
         formats = row_formats if decimals is None else [f".{decimals}f"] * len(column)
         pairs = zip(column.tolist(), formats, strict=True)
-        text[name] = ["-" if math.isnan(value) else format(value, f"z{spec}") for value, spec in pairs]
+        text[name] = [_written(value, spec) for value, spec in pairs]
     return pd.DataFrame(text, summary.index)
+
+
+def _written(value: float, spec: str) -> str:
+    """A huge value gets an exponent whatever its row, whose spread may have overflowed or be undefined."""
+    if math.isnan(value):
+        return "-"
+    return format(value, f"z{spec if abs(value) < LARGEST_PLAIN else WITH_EXPONENT}")
 
 
 def _row_format(centre: float, spread: float) -> str:
     """Enough decimals for two digits of the spread, or of the value if it is fixed."""
     scale = spread if spread > 0 else abs(centre)
-    if not 0 < scale < math.inf:
+    if scale == math.inf:
+        return WITH_EXPONENT
+    if not scale > 0:
         return f".{USUAL_DECIMALS}f"
     decimals = 0 if scale >= WIDE_SD else max(USUAL_DECIMALS, 1 - math.floor(math.log10(scale)))
     is_plain = decimals <= MOST_DECIMALS and max(scale, abs(centre)) < LARGEST_PLAIN
-    return f".{decimals}f" if is_plain else f".{USUAL_DECIMALS}e"
+    return f".{decimals}f" if is_plain else WITH_EXPONENT
