@@ -1,6 +1,8 @@
 """Checks a conversion by evaluating the old model and the new one at the same points."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 
@@ -16,17 +18,13 @@ RELATIVE, ABSOLUTE = 1e-9, 1e-6
 
 def possible_points(model: Model) -> list[Values]:
     """A few points of positive density. Draws from a vague prior can underflow, and are passed over."""
-    points: list[Values] = []
-    for seed in range(ATTEMPTS):
-        try:
-            point = model.initial_values(seed)
-        except NoStart:
-            break
-        if np.isfinite(model.log_density(point)):
-            points.append(point)
-        if len(points) == POINTS:
-            break
-    return points
+    possible = (point for point in points_to_try(model, ATTEMPTS) if np.isfinite(model.log_density(point)))
+    return list(islice(possible, POINTS))
+
+
+def points_to_try(model: Model, count: int) -> Iterator[Values]:
+    with suppress(NoStart):
+        yield from map(model.initial_values, range(count))
 
 
 def unknowns_in(model: Model, point: Mapping[str, np.ndarray]) -> Values:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import replace
+from functools import partial
 from itertools import chain, cycle, islice
 from typing import cast
 
@@ -15,7 +16,7 @@ from dsl.backend.graph.store import UNDEFINED
 from dsl.grammar import ir
 from dsl.grammar.data import DataFile
 from dsl.inputs import values_by_cell
-from dsl.legacy.conversion.checking import Values
+from dsl.legacy.conversion.checking import Values, points_to_try
 from dsl.legacy.conversion.editing import rewrite_relations
 from dsl.legacy.conversion.jags_calls import cannot_say
 from dsl.legacy.conversion.jags_model import Translator
@@ -27,6 +28,9 @@ from dsl.model import Model
 RESERVED = {"model", "data", "var", "in"}
 MODULES = {"glm": r"\b(dscaled|dordered)\.", "mix": r"\b(dnormmix|dbetabin(om)?)\(", "msm": r"\bmexp\("}
 MODULES["wiener"] = r"\bd(log)?wieners?\("
+WITH_CHANCES = ("dbern", "dbin", "dcat", "dmulti")
+LEAST_CHANCE, GREATEST_CHANCE = 1e-300, 1 - 1e-15  # beyond these, JAGS's arithmetic may give 0 and 1
+MOST_STARTS_TRIED = 30
 
 
 def translate(model: BoundModel, data: DataFile, report: Report) -> tuple[ir.Program, Values, dict[str, str]]:
@@ -131,22 +135,30 @@ def starts(
             own.append(start)
         else:
             report.notes.append(Note(f"JAGS could not start from {file.name}, so other values replace it"))
-    spare = [each for each in points if _can_start(model, each)] or own or points
+    can_start = partial(_can_start, model)
+    spare = list(filter(can_start, points)) or own
+    if points and not spare:
+        spare = list(islice(filter(can_start, points_to_try(model, MOST_STARTS_TRIED)), chains)) or points
     return list(islice(chain(own, cycle(spare)), chains))
 
 
 def _can_start(model: Model, point: Values) -> bool:
-    """JAGS rounds a probability near 1 before it takes log(1 - p), and then finds a failure impossible."""
+    """JAGS has each chance as a plain number, so an outcome is impossible where that rounds to 0 or 1."""
     bound = model.bound
-    trials = [each for each in bound.factors if each.distribution.name in ("dbern", "dbin")]
-    cells = [ids for each in trials for ids in (each.x, *each.parameters)]
+    choices = [factor for factor in bound.factors if factor.distribution.name in WITH_CHANCES]
+    cells = [ids for factor in choices for ids in (factor.x, *factor.parameters)]
     unknowns = values_by_cell(bound, DataFile(point), strict=False)[bound.unknowns]
     values = iter(
         Program(bound.graph, cells, [bound.unknowns]).evaluate(1, [unknowns[None]]) if cells else ()
     )
-    for factor in trials:
-        successes, probability, *size = islice(values, 1 + len(factor.parameters))
-        if ((probability > 1 - 1e-15) & (successes < (size[0] if size else 1))).any():
+    for factor in choices:
+        counts, chances, *size = islice(values, 1 + len(factor.parameters))
+        if factor.distribution.name == "dcat":
+            counts = counts[..., None] == np.arange(1, chances.shape[-1] + 1)
+        if ((chances < LEAST_CHANCE) & (counts > 0)).any():
+            return False
+        is_binomial = factor.distribution.name in ("dbern", "dbin")
+        if is_binomial and ((chances > GREATEST_CHANCE) & (counts < (size[0] if size else 1))).any():
             return False
     return bool(np.isfinite(model.log_density(point)))
 
