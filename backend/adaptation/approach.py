@@ -12,7 +12,7 @@ from dsl.backend.adaptation.metric import diagonal_scale
 from dsl.backend.adaptation.start import find_starts
 from dsl.backend.graph.store import Floats, Mask
 from dsl.backend.kernels.protocol import Statistic
-from dsl.backend.kernels.tuning import Metric, Tuning
+from dsl.backend.kernels.tuning import Metric, Tuning, usual_log_step
 from dsl.backend.runtime.chains import Chain, Runner, Trace
 
 STRETCH = 14  # iterations between a scout's changes of scale: about the least that show a spread
@@ -73,7 +73,7 @@ def scout(
     `scales` are guesses for the smooth coordinates.
     """
     smooth, count = runner.smooth, len(starts)
-    usual_log_step = -0.25 * np.log(smooth + 1) - 0.5  # what suits a standard normal of this size
+    log_step = usual_log_step(smooth)
     tuning = replace(
         runner.first_tuning(like.settings),
         strides=like.strides,
@@ -87,7 +87,7 @@ def scout(
     )
     scales = 1 / np.sqrt(1 + np.abs(runner.evaluate(starts, tuning)[1])) if scales is None else scales.copy()
     scouts = [
-        Chain(start, own, tuning, np.array([usual_log_step]))
+        Chain(start, own, tuning, np.array([log_step]))
         for start, own in zip(starts, rng.spawn(count), strict=True)
     ]
     heights, masses = np.full((2, count), -np.inf)
@@ -99,7 +99,7 @@ def scout(
         for place in active:
             chain = scouts[place]
             chain.tuning = replace(chain.tuning, metrics=(Metric(scales[place]),), sweeping=not frozen[place])
-            chain.log_steps = (chain.log_steps + usual_log_step) / 2  # a new scale outdates the step size
+            chain.log_steps = (chain.log_steps + log_step) / 2  # a new scale outdates the step size
         trace = runner.advance([scouts[place] for place in active], STRETCH, gains=1.0)
         masses[active] = log_masses(trace, scales[active])
         later = trace.select(np.s_[:, 2:])

@@ -39,6 +39,8 @@ class Candidates(NamedTuple):
     scales: Floats  # of the smooth coordinates
     log_masses: Floats  # very rough, and relative to the region that the search began from
     peaks: Mask  # the others are where a landmark was held
+    probes: Floats  # a few points around each, at its scales
+    gradients: Floats  # at those
 
 
 def find_candidates(
@@ -97,7 +99,9 @@ def find_candidates(
     log_masses = heights + np.log(scales).sum(axis=1)
     new = np.all([region.lacks(probes, gradients) for region in known], axis=0)
     new[0] = False
-    return Candidates(points[new], scales[new], (log_masses - log_masses[0])[new], is_peak[new])
+    return Candidates(
+        points[new], scales[new], (log_masses - log_masses[0])[new], is_peak[new], probes[new], gradients[new]
+    )
 
 
 def _volume_allowance(runner: Runner) -> float:
@@ -112,7 +116,10 @@ def _pushes(base: Region, landmarks: Landmarks, limits: tuple[Floats, Floats]) -
         centre, spread = base.centre[place], base.spread[place]
         offsets = [sign * distance * spread for distance in PUSHES for sign in (-1, 1)]
         ends = prior[[len(prior) // 50, -1 - len(prior) // 50]] - centre
-        offsets += [end for end in ends if abs(end) > 2 * PUSHES[-1] * spread]
+        # The prior's end is worth a push of its own where no other comes near it.
+        distances = np.abs(ends) / spread
+        between = (distances > 1.5 * PUSHES[0]) & (distances < PUSHES[1] / 1.5)
+        offsets += ends[between | (distances > 2 * PUSHES[1])].tolist()
         own = centre + np.array(offsets)
         if np.isfinite(limits[0][place]):  # a count: the next values count too, however sure the region is
             own = np.floor(np.clip([*own, centre - 1, centre + 1], limits[0][place], limits[1][place] - 1))

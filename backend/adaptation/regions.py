@@ -67,15 +67,16 @@ class Region:
             slope = np.abs(gradients / self._usual_slopes).max(axis=1, initial=0)
         return np.array([np.abs(offsets / reach).max(axis=1), together, slope])
 
-    def lacks(self, points: Floats, gradients: Floats) -> Mask:
-        """For each set of points, as (sets, points, size): whether most of them lie outside the region.
-
-        A spike inside a broad region is outside it too, by its gradients, and so is a hole between its draws.
-        """
+    def outside(self, points: Floats, gradients: Floats) -> Mask:
+        """For each point of (sets, points, size). A spike in a broad region is outside, by its gradients."""
         count = points.shape[0] * points.shape[1]
         scores = self._scores(points.reshape(count, -1), gradients.reshape(count, -1))
-        outside = (scores > (self._usual_scores * [MARGIN, MARGIN, STEEPER])[:, None]).any(axis=0)
-        return np.asarray(outside.reshape(points.shape[:2]).mean(axis=1) > 0.5) | self._in_a_hole(points)
+        limits = self._usual_scores * [MARGIN, MARGIN, STEEPER]
+        return np.asarray((scores > limits[:, None]).any(axis=0)).reshape(points.shape[:2])
+
+    def lacks(self, points: Floats, gradients: Floats) -> Mask:
+        """For each set of points: whether most lie outside the region, or all in a hole between its draws."""
+        return np.asarray(self.outside(points, gradients).mean(axis=1) > 0.5) | self._in_a_hole(points)
 
     def _in_a_hole(self, points: Floats) -> Mask:
         """Whether hardly a draw lies in some landmark's range, where an even spread would put many."""

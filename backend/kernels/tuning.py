@@ -5,11 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from dsl.backend.graph.store import Floats, Ids
+from dsl.backend.graph.store import Floats, Ids, Mask
 
 BLOCK = 4  # directions of the metric that are applied at once, so that its cost follows the number in use
 MOST_DIRECTIONS = 96  # more would cost more than a typical gradient
 MOST_ENTRIES = 200_000  # of the directions together, which every call of the loop has to copy
+SPIKE_REACH, SPIKE_RATIO = 3.0, 30.0  # a spike is within so many of a region's scales, and so much narrower
 LEADING = 16  # coordinates whose correlations a chart follows; a few hundred draws estimate no more
 
 
@@ -20,6 +21,11 @@ class Metric:
     scale: Floats
     directions: Floats = field(default_factory=lambda: np.empty((0, 0)))
     variances: Floats = field(default_factory=lambda: np.empty(0))
+
+
+def usual_log_step(size: int) -> float:
+    """A safe step size for a standard normal. It falls as the fourth root of the size."""
+    return float(-0.25 * np.log(size + 1) - 0.5)
 
 
 def most_directions(size: int) -> int:
@@ -48,6 +54,13 @@ class Charts:
     @cached_property
     def log_volumes(self) -> Floats:
         return np.log(self.scales).sum(axis=1) + np.linalg.slogdet(self.roots)[1]
+
+    @cached_property
+    def holds_a_spike(self) -> Mask:
+        """For each region: whether a far narrower one lies within it."""
+        inside = (np.abs(self.means - self.means[:, None]) < SPIKE_REACH * self.scales[:, None]).all(axis=2)
+        narrower = (SPIKE_RATIO * self.scales < self.scales[:, None]).any(axis=2)
+        return np.asarray((inside & narrower).any(axis=1))
 
     def standard(self, region: int, points: Floats) -> Floats:
         standard = (points - self.means[region]) / self.scales[region]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsl.backend.graph.store import Floats
+from dsl.backend.graph.store import Floats, Mask
 from dsl.backend.kernels.assembly import assemble, can_walk, gradient_work, should_walk, sweeps_of
 from dsl.backend.kernels.packing import pack
 from dsl.backend.kernels.protocol import Pace, Statistic
@@ -44,6 +44,10 @@ class Trace(NamedTuple):
 
     def column(self, statistic: Statistic) -> Floats:
         return self.statistics[..., statistic]
+
+    def pooled(self, chosen: Mask) -> "Trace":
+        """The chosen draws, as one chain."""
+        return Trace(*(array[chosen][None] for array in self))
 
     def select(self, index: Any) -> "Trace":
         return Trace(*(array[index] for array in self))

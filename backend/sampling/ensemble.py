@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dsl.backend.adaptation.approach import approach
-from dsl.backend.adaptation.exploration import Exploration, occupy, refit
+from dsl.backend.adaptation.exploration import Exploration
+from dsl.backend.adaptation.jumping import occupy, refit
 from dsl.backend.adaptation.regions import Region
 from dsl.backend.adaptation.start import first_settings, position_from, positions_from, repair
 from dsl.backend.adaptation.strides import learn_strides

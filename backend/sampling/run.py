@@ -99,7 +99,15 @@ class Run:
 
     @property
     def unresolved_divergences(self) -> float:
-        return unresolved_divergences(self.statistics, self.caution)
+        """A broad region's trajectories must fail on a spike within it. That has a region of its own."""
+        statistics = self.statistics
+        if self.tuning and self.tuning.charts:
+            statistics = statistics[~self.tuning.charts.holds_a_spike[self.regions]]
+        return unresolved_divergences(statistics, self.caution)
+
+    @property
+    def regions(self) -> Ids:
+        return self.statistics[..., Statistic.REGION].astype(np.intp)
 
     @cached_property
     def not_finite(self) -> Ids:
@@ -128,8 +136,7 @@ class Run:
         if not (self.tuning and self.tuning.charts):
             return self.left_out
         weights = np.exp(self.tuning.charts.log_weights)
-        regions = self.statistics[..., Statistic.REGION].astype(int).ravel()
-        visits = np.bincount(regions, minlength=len(weights)) / len(regions)
+        visits = np.bincount(self.regions.ravel(), minlength=len(weights)) / self.regions.size
         return self.left_out + float(weights[visits < weights / 10].sum())
 
     @property

@@ -90,3 +90,20 @@ def test_climbs_cross_orders_of_magnitude_and_hold_what_they_are_told_to():
         lambda points: points[:, 0] > np.inf,
     )
     assert ends.points == pytest.approx(np.array([[1000, 0], [1000, 0], [1003, -np.log(10)]]), abs=0.1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_plateau_beside_a_peak(seed):
+    """All sites may be occupied, and then the logit of occupancy has its prior's long tail."""
+    y = np.repeat([0, 1, 2, 3], [52, 18, 8, 2])
+    body = """a ~ dnorm(0, 0.001)  b ~ dnorm(0, 0.001)
+        for (i in 1:80) { z[i] ~ dbern(ilogit(a))  y[i] ~ dbin(z[i] * ilogit(b), 5) }"""
+    fit = sample(body, {"y": y}, draws=2000, seed=seed)
+    a, b = np.linspace(-10, 150, 8001)[:, None], np.linspace(-4, 2, 300)
+    occupied, seen = special.expit(a), special.expit(b)
+    logs = stats.norm.logpdf(a, 0, 1000**0.5) + stats.norm.logpdf(b, 0, 1000**0.5)
+    for count, sites in zip(*np.unique(y, return_counts=True), strict=True):
+        logs = logs + sites * np.log(
+            occupied * stats.binom.pmf(count, 5, seen) + (1 - occupied) * (count == 0)
+        )
+    assert_share(fit["a"] > 5, special.softmax(logs)[a[:, 0] > 5].sum())

@@ -1,0 +1,113 @@
+"""Send chains to a place, to learn whether it is a region of its own and what suits it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dsl.backend.adaptation.metric import diagonal_scale, estimate_metric
+from dsl.backend.adaptation.regions import Region
+from dsl.backend.adaptation.warmup import warm_up
+from dsl.backend.graph.store import Floats, Ids
+from dsl.backend.kernels.protocol import Statistic
+from dsl.backend.kernels.tuning import Metric, Tuning, usual_log_step
+from dsl.backend.runtime.chains import FIRST_LENGTH, Chain, Runner, Trace, retune
+
+GLIMPSE, MOST_GLIMPSES = 10, 8  # iterations that show whether a chain is inside a region
+SETTLERS, SETTLING = 2, 400  # chains and iterations that tune a new region
+CONFINED_CHAINS, CONFINED_STRETCHES = 4, 15  # which make a few hundred draws
+# A small region is split if its trajectories take this many steps, and a quarter of its draws lie within this
+# share of a standard deviation. A normal's lie within 0.64.
+MANY_LEAPFROGS, PEAKED, LARGEST_SPLIT = 24, 0.1, 50
+CORE_WIDTHS = 4  # the peak is taken to reach this many times the width of that quarter to either side
+
+
+@dataclass
+class Visits:
+    runner: Runner
+    known: list[Region]  # shared with the exploration, which adds to it
+    landmarks: Ids
+    rng: np.random.Generator
+
+    def region(self, trace: Trace, chain: Chain) -> Region:
+        return Region(trace, chain.tuning, float(chain.log_steps[0]), self.landmarks)
+
+    def is_new(self, trace: Trace) -> bool:
+        count = trace.statistics[..., 0].size
+        positions, gradients = (array.reshape(1, count, -1) for array in (trace.positions, trace.gradients))
+        return all(region.lacks(positions, gradients)[0] for region in self.known)
+
+    def is_within_reach(self, position: Floats, base: Region) -> bool:
+        """Whether chains that are tuned for the region soon get there from this position.
+
+        If so, the region's chains come here as often as the mass deserves, since the kernels are reversible.
+        """
+        log_steps = np.array([base.log_step])
+        chains = [Chain(position, own, base.tuning, log_steps) for own in self.rng.spawn(SETTLERS)]
+        for _ in range(MOST_GLIMPSES):
+            trace = self.runner.advance(chains, GLIMPSE)
+            if not base.lacks(trace.positions, trace.gradients).any():
+                return True
+        return False
+
+    def settle(self, visitor: Chain, spare_work: float) -> Region:
+        """Warm up some chains where the visitor is."""
+        tuning = replace(visitor.tuning, acceptance=Tuning.acceptance, lengths=(FIRST_LENGTH,), caution=0)
+        settlers = [replace(visitor, rng=own, tuning=tuning) for own in self.rng.spawn(SETTLERS)]
+        trace = warm_up(self.runner, settlers, SETTLING, recentring=False)
+        if self.runner.iteration_work(settlers[0]) * SETTLING < spare_work:  # more draws make a better chart
+            trace = self.runner.advance(settlers, SETTLING // 2)
+        return self.region(trace, settlers[0])
+
+    def confine(self, position: Floats, scale: Floats, like: Tuning) -> Region | None:
+        """A region for a place that chains leave in the end, such as a plateau beside a peak.
+
+        Once on the peak they adapt to it, and then come back too seldom to show what the plateau holds. So
+        these are put back whenever they have left, and only their draws outside the known regions count.
+        """
+        runner, log_steps = self.runner, np.array([usual_log_step(self.runner.smooth)])
+        tuning = replace(like, metrics=(Metric(scale),), lengths=(FIRST_LENGTH,), caution=0)
+        chains = [Chain(position, own, tuning, log_steps) for own in self.rng.spawn(CONFINED_CHAINS)]
+        parts, recent = [], position[None]
+        for _ in range(CONFINED_STRETCHES):
+            for chain in chains:
+                chain.position = self.rng.choice(recent)
+            trace = runner.advance(chains, GLIMPSE, gains=0.3)
+            outside = np.all(
+                [region.outside(trace.positions, trace.gradients) for region in self.known], axis=0
+            )
+            parts.append(trace.pooled(outside))
+            if outside.sum() >= GLIMPSE:
+                recent = parts[-1].positions[0]
+                scale = diagonal_scale(recent[:, : runner.smooth], parts[-1].gradients[0], scale, 3)
+                retune(chains, metrics=(Metric(scale),))
+        kept = Trace(*(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)))
+        stayed = kept.positions.shape[1] > CONFINED_STRETCHES * GLIMPSE / 2
+        return self.region(kept, chains[0]) if stayed else None
+
+    def split(self, whole: Region) -> list[Region]:
+        """A narrow peak and the broad rest, where one metric had to serve both. Or else the region."""
+        smooth, places = self.runner.smooth, self.landmarks[self.landmarks < self.runner.smooth]
+        is_slow = whole.trace.column(Statistic.LEAPFROGS).mean() > MANY_LEAPFROGS
+        if not (is_slow and places.size and self.runner.size <= LARGEST_SPLIT):
+            return [whole]
+        ordered, quarter = np.sort(whole.draws[:, places], axis=0), len(whole.draws) // 4
+        widths = ordered[quarter:] - ordered[:-quarter]
+        start, column = np.unravel_index(np.argmin(widths / whole.spread[places]), widths.shape)
+        place, width = places[column], widths[start, column]
+        core = (
+            np.abs(whole.trace.positions[..., place] - ordered[start + quarter // 2, column])
+            < CORE_WIDTHS * width
+        )
+        if not 0 < width < PEAKED * whole.spread[place] or (~core).sum() < max(GLIMPSE, 2 * smooth):
+            return [whole]
+        regions = []
+        for chosen in (core, ~core):
+            trace = whole.trace.pooled(chosen)
+            metric = estimate_metric(
+                trace.positions[..., :smooth], trace.gradients, whole.tuning.metric.scale
+            )
+            tuning = replace(whole.tuning, metrics=(metric,), lengths=(FIRST_LENGTH,))
+            regions.append(
+                Region(trace, tuning, usual_log_step(smooth), self.landmarks, np.log(chosen.mean()))
+            )
+        return regions
