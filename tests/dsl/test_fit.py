@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import dsl
+from dsl.backend.adaptation.approach import approach
 
 NA = math.nan
 # The far truncation changes no probability. It keeps `m` from being integrated out, so that chains run.
@@ -96,11 +97,21 @@ def test_a_short_run_says_that_it_has_not_converged():
 
 
 @short_runs
-def test_partial_starting_values_choose_the_mode():
+def test_chains_start_from_partial_starting_values_and_still_visit_both_modes(monkeypatch):
+    started = []
+
+    def recording_approach(runner, settings, starts, *others):
+        target = runner.target
+        values = target.values(np.array(starts), settings)[0]
+        started.extend(values[:, list(target.model.names(target.kept)).index("a")])
+        return approach(runner, settings, starts, *others)
+
+    monkeypatch.setattr("dsl.backend.sampling.ensemble.approach", recording_approach)
     model = "model { a ~ dnorm(0, 0.01)  b ~ dnorm(0, 1)  y ~ dnorm(pow(a, 2) + 0.001 * b, 100) }"
     inits = [{"a": 5}, {"a": -5, "b": NA}, {"a": -5}]
     fit = dsl.sample(model, {"y": 25}, inits=inits, chains=3, draws=50, seed=1, progress=False)
-    np.testing.assert_allclose(fit["a"].mean(axis=1), [5, -5, -5], atol=0.1)
+    np.testing.assert_allclose(started, [5, -5, -5])
+    np.testing.assert_allclose(np.quantile(fit["a"], [0.1, 0.9], axis=1).T, [[-5, 5]] * 3, atol=0.1)
 
 
 def test_impossible_starting_values_are_repaired():
