@@ -13,6 +13,8 @@ from dsl.backend.kernels.tuning import BLOCK, Metric, most_directions
 
 # The least factor by which a direction's variance must differ from 1. In a small model, directions are free.
 WORTH_A_DIRECTION, WORTH_A_CHEAP_DIRECTION = 2.0, 1.2
+# The curvature finds the ends of any spectrum. Unless some stand out this far, the next ones are as bad.
+WORTH_MANY_DIRECTIONS = 12.0
 FITTED_SHARE = 0.75  # of the draws choose the directions, and the rest measure them
 RIDGE = 1e-5  # keeps a covariance of few draws invertible
 MOST_SUBSPACE = 500  # coordinates for which a full eigendecomposition costs less than a window of warm-up
@@ -63,6 +65,8 @@ def estimate_metric(
     variances = np.sqrt(spreads[0] / spreads[1])
     gain = np.abs(np.log(variances))
     worth = np.log(WORTH_A_DIRECTION if size > 4 * BLOCK else WORTH_A_CHEAP_DIRECTION)
+    if subspace and gain.max() < np.log(WORTH_MANY_DIRECTIONS):
+        return Metric(scale)
     kept = np.argsort(-gain)[: min(BLOCK * -(-int((gain > worth).sum()) // BLOCK), most_directions(size))]
     return Metric(scale, directions[:, kept].T, variances[kept])
 

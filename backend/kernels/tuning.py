@@ -53,13 +53,13 @@ class Charts:
 
     @cached_property
     def log_volumes(self) -> Floats:
-        return np.log(self.scales).sum(axis=1) + np.linalg.slogdet(self.roots)[1]
+        return np.asarray(np.log(self.scales).sum(axis=1) + np.linalg.slogdet(self.roots)[1], float)
 
     @cached_property
     def holds_a_spike(self) -> Mask:
         """For each region: whether a far narrower one lies within it."""
         inside = (np.abs(self.means - self.means[:, None]) < SPIKE_REACH * self.scales[:, None]).all(axis=2)
-        narrower = (SPIKE_RATIO * self.scales < self.scales[:, None]).any(axis=2)
+        narrower = np.less(SPIKE_RATIO * self.scales, self.scales[:, None]).any(axis=2)
         return np.asarray((inside & narrower).any(axis=1))
 
     def standard(self, region: int, points: Floats) -> Floats:

@@ -90,7 +90,7 @@ class Ensemble:
     def work_of(self, draws: int) -> float:
         return draws * self.thin * len(self.chains) * self.runner.iteration_work(self.chains[0])
 
-    def adapt(self, iterations: int | None) -> None:
+    def adapt(self, iterations: int | None, exploring: bool = True) -> None:
         """Warm up and explore. Chains that already jump between regions fit those better."""
         runner, chains, request = self.runner, self.chains, self.request
 
@@ -103,6 +103,8 @@ class Ensemble:
                 assert iterations
                 return refit(runner, chains, self.regions, iterations)
             trace = warm_up(runner, chains, iterations, report, thrifty=thrifty)
+            if not exploring:
+                return None
             request.report("looking for other modes", 0, 0)
             exploration = Exploration(runner, chains, trace, self.rng)
             regions, self.left_out = exploration.search()

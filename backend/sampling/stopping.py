@@ -22,10 +22,16 @@ HOPELESS = 10.0  # it stops early if it needs this many times the draws that it 
 LEAST_FIRST_DRAWS, MOST_FIRST_DRAWS = 400, 4000  # with fewer, R-hat fails by chance among a thousand nodes
 CHEAP_WORK = 6e8  # where they cost this little, more draws help to show rare regions
 DIAGNOSIS_WORK = 400  # for each stored value
-MOST_DRAWS, MOST_VALUES = 8000, 80_000_000  # beyond either, the draws are thinned
+MOST_DRAWS, MOST_VALUES = 8000, 25_000_000  # beyond either, the draws are thinned
 TOLERATED_DIVERGENCES = 0.001  # so few are not worth smaller steps
 CAREFUL_COST = 3  # times as much, for the draws under two more degrees of caution
-MOST_RETUNINGS, WORTH_RETUNING = 2, 3.0  # a run that needs this many times its draws gains from a new warm-up
+WORTH_MENDING = 3.0  # a run that needs this many times its draws gains from a change of tuning
+MOST_RETUNINGS = 2
+WORTH_A_WALK, WALK_WORK = (
+    12.0,
+    1e10,
+)  # compiling and learning it take about so many times the draws, or so long
+APART = 1.1  # an R-hat at which the chains may have strayed into a mode that exploration has not seen
 
 
 def draw_until_trusted(ensemble: Ensemble) -> Run:
@@ -40,7 +46,7 @@ def draw_until_trusted(ensemble: Ensemble) -> Run:
 class _Stopping:
     def __init__(self, ensemble: Ensemble) -> None:
         self.ensemble, self.runner, self.wanted = ensemble, ensemble.runner, ensemble.request.draws
-        self.retunings = 0
+        self.retunings, self.lengthened = 0, False
         values_per_draw = len(ensemble.chains) * self.runner.size
         cheap = CHEAP_WORK / (ensemble.work_of(1) + DIAGNOSIS_WORK * values_per_draw)
         least = LEAST_FIRST_DRAWS * 4 / min(len(ensemble.chains), 4)
@@ -75,7 +81,7 @@ class _Stopping:
                 ensemble.halve()
                 count = have - have // 2
             else:
-                count = max(1, int(have * min(np.clip(shortfall - 1, 0.25, 2), affordable)))
+                count = max(1, int(have * min(np.clip(shortfall - 1, 0.25, 3), affordable)))
                 while have + count > self.most:
                     ensemble.halve()
                     have, count = have // 2, count // 2 + 1
@@ -105,14 +111,20 @@ class _Stopping:
         if tuning.caution < MOST_CAUTION and self._needs_care(run, affordable):
             ensemble.take_more_care(min(tuning.caution + 2, MOST_CAUTION))
             return True
-        poor = shortfall > WORTH_RETUNING * 3**self.retunings or run.stuck.size
-        if not poor or affordable < 3:
+        if affordable < 3 or not (shortfall > WORTH_MENDING or run.stuck.size):
             return False
-        if self.runner.can_walk and tuning.strides is None:
+        have = run.shape[1]
+        if not self.lengthened and ensemble.lengthen(run):
+            self.lengthened = True
+            return True
+        is_dear = shortfall > WORTH_A_WALK or shortfall * ensemble.work_of(have) > WALK_WORK
+        if self.runner.can_walk and tuning.strides is None and (is_dear or run.stuck.size):
             ensemble.start_walking()
             return True
-        if self.retunings < MOST_RETUNINGS and affordable > 5:
+        needed = shortfall * min(1, have / FIRST_DRAWS)  # a short run needs many times its draws anyway
+        if (needed > WORTH_MENDING ** (1 + self.retunings) or run.stuck.size) and affordable > 5:
             self.retunings += 1
-            ensemble.adapt(2 * run.shape[1] * ensemble.thin)
-            return True
+            if self.retunings <= MOST_RETUNINGS:
+                ensemble.adapt(2 * have * ensemble.thin, exploring=(run.diagnostics.r_hat > APART).any())
+                return True
         return False
