@@ -15,9 +15,9 @@ from dsl.grammar.limits import STORED_VALUES
 
 MOST_WORK, MOST_ITERATIONS = 6e10, 256_000  # the budget when the number of draws is open: about a minute
 EXTRA_WORK, MOST_REPEATS = 4e9, 16  # when it is given: a few seconds, and so many iterations for each draw
-NEARLY = (
-    4.0  # a run that needs at most this many times its draws may overspend, since giving up wastes it all
-)
+# A run that needs under this many times its draws may overspend, the more the nearer it is: stopping wastes
+# all.
+NEARLY = 4.0
 HOPELESS = 10.0  # it stops early if it needs this many times the draws that it can afford
 LEAST_FIRST_DRAWS, MOST_FIRST_DRAWS = 400, 4000  # with fewer, R-hat fails by chance among a thousand nodes
 CHEAP_WORK = 6e8  # where they cost this little, more draws help to show rare regions
@@ -27,11 +27,9 @@ TOLERATED_DIVERGENCES = 0.001  # so few are not worth smaller steps
 CAREFUL_COST = 3  # times as much, for the draws under two more degrees of caution
 WORTH_MENDING = 3.0  # a run that needs this many times its draws gains from a change of tuning
 MOST_RETUNINGS = 2
-WORTH_A_WALK, WALK_WORK = (
-    12.0,
-    1e10,
-)  # compiling and learning it take about so many times the draws, or so long
-APART = 1.1  # an R-hat at which the chains may have strayed into a mode that exploration has not seen
+# Compiling and learning a walk take about so many times the draws, or this much work.
+WORTH_A_WALK, WALK_WORK = 12.0, 1e10
+APART = 1.3  # an R-hat at which the chains may have strayed into a mode that exploration has not seen
 
 
 def draw_until_trusted(ensemble: Ensemble) -> Run:
@@ -46,20 +44,18 @@ def draw_until_trusted(ensemble: Ensemble) -> Run:
 class _Stopping:
     def __init__(self, ensemble: Ensemble) -> None:
         self.ensemble, self.runner, self.wanted = ensemble, ensemble.runner, ensemble.request.draws
-        self.retunings, self.lengthened = 0, False
+        self.retunings = 0
         values_per_draw = len(ensemble.chains) * self.runner.size
         cheap = CHEAP_WORK / (ensemble.work_of(1) + DIAGNOSIS_WORK * values_per_draw)
         least = LEAST_FIRST_DRAWS * 4 / min(len(ensemble.chains), 4)
-        self.first = 100 * int(
-            np.clip(max(cheap, min(2 * cheap, FIRST_DRAWS)), least, MOST_FIRST_DRAWS) // 100
-        )
+        usual = min(2 * cheap, FIRST_DRAWS)  # the usual number is worth twice as much work
+        self.first = 100 * int(np.clip(max(cheap, usual), least, MOST_FIRST_DRAWS) // 100)
         room = min(STORED_VALUES.value / 4, MOST_VALUES) / values_per_draw
         self.most = self.wanted or int(np.clip(room, 2 * least, MOST_DRAWS))
         if self.wanted:  # a long run is tried out first, so that a change of tuning drops little
             self.first = self.wanted if self.wanted <= MOST_FIRST_DRAWS else 2 * FIRST_DRAWS
         planned = self.runner.work + ensemble.work_of(self.wanted or self.first)
         self.budget = planned + EXTRA_WORK if self.wanted else max(MOST_WORK, 3 * planned)
-        self.grace = self.budget if self.wanted else 2 * self.budget
 
     def finish(self) -> Run:
         ensemble, count = self.ensemble, self.first
@@ -68,8 +64,8 @@ class _Stopping:
             run = ensemble.run()
             have = run.shape[1]
             shortfall = float(run.diagnostics.shortfall.max(initial=0)) * have / max(have, self.wanted or 0)
-            budget = self.grace if shortfall < NEARLY else self.budget
-            affordable = (budget - self.runner.work) / ensemble.work_of(have)  # times the draws so far
+            grace = 1 if self.wanted else np.clip(NEARLY / max(shortfall, 1), 1, NEARLY)
+            affordable = (grace * self.budget - self.runner.work) / ensemble.work_of(have)  # times its draws
             check_window(run.target, run.flat_positions, run.settings, ensemble.rng)
             if self._mend(run, shortfall, affordable):
                 count = have
@@ -114,9 +110,6 @@ class _Stopping:
         if affordable < 3 or not (shortfall > WORTH_MENDING or run.stuck.size):
             return False
         have = run.shape[1]
-        if not self.lengthened and ensemble.lengthen(run):
-            self.lengthened = True
-            return True
         is_dear = shortfall > WORTH_A_WALK or shortfall * ensemble.work_of(have) > WALK_WORK
         if self.runner.can_walk and tuning.strides is None and (is_dear or run.stuck.size):
             ensemble.start_walking()
