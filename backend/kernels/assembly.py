@@ -113,7 +113,9 @@ def assemble(target: Target, sweeps: Sequence[Part], tuning: Tuning) -> tuple[Lo
     parts = [Part(Jump(), work=2 * gradient)] if regions > 1 else []
     # Where a walk is sure to come, it is in the loop from the start, which saves compiling twice.
     parts += _with_walk(target, sweeps, walking) if walking or should_walk(target, sweeps) else sweeps
-    parts.append(Part(Hamiltonian(target.smooth, regions) if target.smooth else Renewal(), work=gradient))
+    parts.append(
+        Part(Hamiltonian(target.smooth, regions) if target.smooth else Renewal(regions), work=gradient)
+    )
 
     kernels = tuple(part.kernel for part in parts)
     data = [target.density.arrays, *(part.data for part in parts)]

@@ -180,17 +180,22 @@ class Hamiltonian:
 class Renewal:
     """Takes the Hamiltonian kernel's place where no coordinate has a gradient. It moves nothing."""
 
-    noise_width = 0
+    regions: int
+    noise_width = 1
 
     def parameters(self, tuning: Tuning) -> Sequence[Any]:
-        return ()
+        return ChartArrays.of(tuning.charts) if tuning.charts else ()
 
     def draw_noise(self, rng: np.random.Generator, tuning: Tuning, pace: Pace, out: Floats) -> None:
-        pass
+        out[:] = rng.random(out.shape)
 
     def step(self, state: ChainState, inputs: Inputs) -> ChainState:
         log_density = inputs.log_density(state.position)
         report = state.report._replace(energy=-log_density)
+        if self.regions > 1:
+            charts = ChartArrays(*inputs.parameters)
+            memberships = charts.log_memberships(charts.standard(state.position))
+            report = report._replace(region=choose(jnp.exp(memberships), inputs.noise[0]).astype(float))
         return state._replace(log_density=log_density, fresh=jnp.ones((), bool), report=report)
 
 

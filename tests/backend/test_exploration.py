@@ -107,3 +107,11 @@ def test_a_plateau_beside_a_peak(seed):
             occupied * stats.binom.pmf(count, 5, seen) + (1 - occupied) * (count == 0)
         )
     assert_share(fit["a"] > 5, special.softmax(logs)[a[:, 0] > 5].sum())
+
+
+def test_modes_of_a_node_without_a_gradient():
+    fit = sample("x ~ dnorm(0.1, 1)  y ~ dnorm(x * x + step(x) / 100, 1.0E6)", {"y": 9})
+    assert not fit.runs[0].target.smooth
+    x = np.concatenate([np.linspace(-3.01, -2.99, 20_001), np.linspace(2.99, 3.01, 20_001)])
+    weights = special.softmax(stats.norm.logpdf(x, 0.1) + stats.norm.logpdf(9, x * x + (x > 0) / 100, 1e-3))
+    assert_share(fit["x"] > 0, weights[x > 0].sum())

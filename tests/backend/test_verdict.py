@@ -62,6 +62,24 @@ def test_discrete_nodes_that_hold_each_other_in_place_but_not_those_that_the_dat
     assert run_of(body + chain, {"y": [1, 0, 0]}, constant).converged
 
 
+def test_nodes_that_one_observation_settles_together_are_not_stuck_but_those_that_must_agree_are():
+    def ones(positions):
+        return 1 + 1 / (1 + np.exp(positions))
+
+    body = "for (k in 1:3) { z[k] ~ dbern(0.5) }"
+    assert run_of(body + "  y ~ dbern(0.5 * z[1] * z[2] * z[3])", {"y": 1}, ones).converged
+    agreeing = body + "  y ~ dbern(equals(z[1], z[2]) * equals(z[2], z[3]))"
+    assert "never moved" in said(run_of(agreeing, {"y": 1}, ones))
+
+
+def test_a_total_is_a_lock_though_the_data_hold_each_node_firmly():
+    body = "for (k in 1:4) { z[k] ~ dbern(0.1)  y[k] ~ dnorm(8 * z[k], 1) }  one ~ dbern(equals(sum(z[]), 1))"
+    run = run_of(
+        body, {"y": [9, 8.9, 6, 0], "one": 1}, lambda x: np.array([1, 0, 0, 0]) + 1 / (1 + np.exp(x))
+    )
+    assert "z[2]" in said(run)
+
+
 def test_divergences_are_all_exported_and_count_unless_finer_steps_resolve_them():
     run = run_of(CONTINUOUS, {"y": 1})
     run.statistics[:, ::20, Statistic.OUTCOME] = Outcome.DIVERGENT
