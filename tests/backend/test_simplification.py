@@ -141,7 +141,6 @@ def with_mean(mean):
         "step(k - x[i]) * exp(a * x[i] / 2000) + step(x[i] - k) * exp(a * k / 2000)",
         "ifelse(a < 1, 0, ifelse(a > 2, log(2), log(a)))",
         "ifelse(a > 0 && a < s, a * (s - a), 0)",
-        "trunc(s) + pow(s - trunc(s), 2)",
         "dnorm(on[i], a, 1 / s^2) + dgamma(s, 2, exp(a)) + dbin(1, 0.1 + 0.8 * phi(a), 3)",
     ],
 )
@@ -158,12 +157,20 @@ def test_sides_that_meet_keep_the_gradient(mean):
         ("step(a - 3) * step(b[1] - 3) * step(b[2] - 3) * step(s - 30) * z", ["a", "b", "s"]),
         ("step(1.0E-4 - abs(x[i] - k))", ["k"]),
         ("round(s)", ["s"]),
+        ("trunc(s) + pow(s - trunc(s), 2)", ["s"]),  # continuous, but it turns in too many places to probe
         ("interp.lin(k, x[], on[])", ["k"]),  # continuous, but a gradient leads only to the next wiggle
         ("dunif(on[i] + 1, 0, s)", ["s"]),
     ],
 )
 def test_a_true_jump_is_still_sliced(mean, sliced):
     assert with_mean(mean).without_gradient == sliced
+
+
+def test_one_small_lake_on_a_habitat_mask_is_a_jump():
+    land = np.ones((30, 30))
+    land[17, 8] = 0
+    body = "u ~ dunif(1, 31)  v ~ dunif(1, 31)  on_land ~ dbern(land[trunc(u), trunc(v)])"
+    assert Sampled(body, {"land": land, "on_land": 1}).without_gradient == ["u", "v"]
 
 
 def test_a_kink_within_a_recurrence_has_the_right_gradient():
