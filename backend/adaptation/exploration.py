@@ -38,9 +38,6 @@ WORTH_REPEATING = np.log(0.002)  # where so light a region was still to be found
 LEAST_HELD_MASS, LEAST_PEAK_MASS = -6.0, -25.0
 SAME_PLACE = 3.0  # candidates within this many of their own scales are visited once
 
-# Two chains are in different regions if their means are this many spreads apart, if their spreads differ by
-# this factor, or if their ranges are disjoint though each has crossed its own so many times.
-WIDE_GAP, OTHER_SCALE, CROSSINGS = 2.5, 30.0, 8
 LARGEST_TERM = 1e10  # far out, huge terms cancel, and what rounding leaves of them can look like a mode
 
 
@@ -54,13 +51,14 @@ class Exploration:
         self.limit = runner.work + max(LIMIT_SHARE * runner.work, LEAST_LIMIT)
         self.known: list[Region] = []  # negligible ones too, so that they are not found again
         self.visits = Visits(runner, self.known, self.landmarks.places[:LEADING], rng)
-        groups = self._groups(trace)
-        self.home = self.visits.region(trace, chains[0]) if len(groups) == 1 else None
+        leaders = self.visits.apart(trace, chains)
+        self.home = self.visits.region(trace, chains[0]) if len(leaders) == 1 else None
         if self.home:
             self.known += self.visits.split(self.home)
-        else:
-            for group in groups:
-                self._add(self.visits.settle(chains[group[0]], self.work))
+        else:  # their shared tuning suits none of their places, and could throw them out of those
+            positions = np.array([chain.position for chain in leaders])
+            for visitor in scout(runner, chains[0].tuning, positions, -np.inf, rng)[0]:
+                self._add(self.visits.settle(visitor, self.work))
 
     def search(self) -> tuple[list[Region], float]:
         """The regions that matter, heaviest first, and the share of the known mass that they leave out."""
@@ -73,11 +71,10 @@ class Exploration:
             # Each search has its own random starts, so one that found something is worth repeating.
             searched.append((waiting or heavy)[0])
             before = list(self.known)
-            for make_region in self._discoveries(searched[-1], first=len(searched) == 1):
+            for make_regions in self._discoveries(searched[-1], first=len(searched) == 1):
                 if self.runner.work > self.limit:  # a mode that cannot be weighed may hold half of the mass
                     return self._heavy(NEGLIGIBLE)[:MOST_REGIONS], 0.5
-                if region := make_region():
-                    self._add(region)
+                self._add(make_regions())
             fruitful = any(region not in before for region in self._heavy(WORTH_REPEATING))
         regions = self._heavy(NEGLIGIBLE)
         weights = np.exp([region.log_weight - regions[0].log_weight for region in regions])
@@ -87,32 +84,24 @@ class Exploration:
         ordered = sorted(self.known, key=lambda region: -region.log_weight)
         return [region for region in ordered if region.log_weight >= ordered[0].log_weight + least]
 
-    def _groups(self, trace: Trace) -> list[list[int]]:
-        """The chains, grouped by where they are."""
-        alone = [self.visits.region(trace.select([place]), chain) for place, chain in enumerate(self.chains)]
-        groups: list[list[int]] = []
-        for place, region in enumerate(alone):
-            for group in groups:
-                if any(_overlap(region, alone[other]) for other in group):
-                    group.append(place)
-                    break
-            else:
-                groups.append([place])
-        return groups
+    def _add(self, regions: list[Region]) -> None:
+        for region in regions:
+            if self.visits.is_new(region.trace):
+                region.log_weight = self._weighed(region) if self.known else 0.0
+                self.known.append(region)
+                # So light a region will not be visited again anyway, and must not hide a better one within
+                # it.
+                self.known[:] = self._heavy(2 * LEAST_PEAK_MASS)
 
-    def _add(self, region: Region) -> None:
-        if not self.known:
-            self.known.append(region)
-        elif self.visits.is_new(region.trace):
-            best = self._heavy(NEGLIGIBLE)[0]
-            log_ratio, error = compare_masses(self.runner, best, region)
-            if np.isnan(log_ratio):
-                log_ratio, error = _rough_mass(region) - _rough_mass(best), np.sqrt(self.runner.size)
-            # In doubt, neither is dropped: the run then shows whether chains can move between them.
-            region.log_weight = best.log_weight + np.sign(log_ratio) * max(0, abs(log_ratio) - error / 2)
-            self.known.append(region)
+    def _weighed(self, region: Region) -> float:
+        best = self._heavy(NEGLIGIBLE)[0]
+        log_ratio, error = compare_masses(self.runner, best, region)
+        if np.isnan(log_ratio):
+            log_ratio, error = _rough_mass(region) - _rough_mass(best), np.sqrt(self.runner.size)
+        # In doubt, neither is dropped: the run then shows whether chains can move between them.
+        return float(best.log_weight + np.sign(log_ratio) * max(0, abs(log_ratio) - error / 2))
 
-    def _discoveries(self, base: Region, first: bool) -> Iterator[Callable[[], Region | None]]:
+    def _discoveries(self, base: Region, first: bool) -> Iterator[Callable[[], list[Region]]]:
         """For each place that the known regions' chains would miss, the way to make it a region."""
         runner, visits = self.runner, self.visits
         found = find_candidates(runner, base, self.known, self.landmarks, self.work, self.rng)
@@ -176,18 +165,6 @@ class Exploration:
             axis=1, initial=0
         )
         return bool(there < max(LARGEST_TERM, 1000 * here))
-
-
-def _overlap(first: Region, second: Region) -> bool:
-    """Whether two chains are in one region. Slow ones may lie apart in one, so they need a wider gap."""
-    gaps = np.abs(first.mean - second.mean) / (first.spread + second.spread)
-    ratios = np.abs(np.log(first.spread / second.spread))
-    if gaps.max() > WIDE_GAP or ratios.max() > np.log(OTHER_SCALE):
-        return False
-    apart = (first.quantiles[0] > second.quantiles[2]) | (second.quantiles[0] > first.quantiles[2])
-    return not (
-        apart.any() and (np.minimum(first.effective_draws, second.effective_draws)[apart] > CROSSINGS).any()
-    )
 
 
 def _rough_mass(region: Region) -> float:

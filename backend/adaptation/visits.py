@@ -19,6 +19,9 @@ CONFINED_CHAINS, CONFINED_STRETCHES = 4, 15  # which make a few hundred draws
 # share of a standard deviation. A normal's lie within 0.64.
 MANY_LEAPFROGS, PEAKED, LARGEST_SPLIT = 24, 0.1, 50
 CORE_WIDTHS = 4  # the peak is taken to reach this many times the width of that quarter to either side
+# Two chains are in different regions if their means are this many spreads apart, if their spreads differ by
+# this factor, or if their ranges are disjoint though each has crossed its own so many times.
+WIDE_GAP, OTHER_SCALE, CROSSINGS = 2.5, 30.0, 8
 
 
 @dataclass
@@ -27,9 +30,19 @@ class Visits:
     known: list[Region]  # shared with the exploration, which adds to it
     landmarks: Ids
     rng: np.random.Generator
+    slowest_return: int = 0  # the most iterations that chains were seen to stay away from their region
 
     def region(self, trace: Trace, chain: Chain) -> Region:
         return Region(trace, chain.tuning, float(chain.log_steps[0]), self.landmarks)
+
+    def apart(self, trace: Trace, chains: list[Chain]) -> list[Chain]:
+        """One chain from each of the places that these chains' draws are in."""
+        alone = [self.region(trace.select([place]), chain) for place, chain in enumerate(chains)]
+        return [
+            chain
+            for place, chain in enumerate(chains)
+            if not any(_overlap(alone[place], earlier) for earlier in alone[:place])
+        ]
 
     def is_new(self, trace: Trace) -> bool:
         count = trace.statistics[..., 0].size
@@ -43,22 +56,27 @@ class Visits:
         """
         log_steps = np.array([base.log_step])
         chains = [Chain(position, own, base.tuning, log_steps) for own in self.rng.spawn(SETTLERS)]
-        for _ in range(MOST_GLIMPSES):
+        for glimpses in range(MOST_GLIMPSES):
             trace = self.runner.advance(chains, GLIMPSE)
             if not base.lacks(trace.positions, trace.gradients).any():
+                self.slowest_return = max(self.slowest_return, glimpses * GLIMPSE)
                 return True
+        self.slowest_return = MOST_GLIMPSES * GLIMPSE
         return False
 
-    def settle(self, visitor: Chain, spare_work: float) -> Region:
-        """Warm up some chains where the visitor is."""
+    def settle(self, visitor: Chain, spare_work: float, settlers: int = SETTLERS) -> list[Region]:
+        """Warm up some chains where the visitor is. If they part ways, each is warmed up alone."""
         tuning = replace(visitor.tuning, acceptance=Tuning.acceptance, lengths=(FIRST_LENGTH,), caution=0)
-        settlers = [replace(visitor, rng=own, tuning=tuning) for own in self.rng.spawn(SETTLERS)]
-        trace = warm_up(self.runner, settlers, SETTLING, recentring=False)
-        if self.runner.iteration_work(settlers[0]) * SETTLING < spare_work:  # more draws make a better chart
-            trace = self.runner.advance(settlers, SETTLING // 2)
-        return self.region(trace, settlers[0])
+        chains = [replace(visitor, rng=own, tuning=tuning) for own in self.rng.spawn(settlers)]
+        trace = warm_up(self.runner, chains, SETTLING, recentring=False)
+        if self.runner.iteration_work(chains[0]) * SETTLING < spare_work:  # more draws make a better chart
+            trace = self.runner.advance(chains, SETTLING // settlers)
+        if len(leaders := self.apart(trace, chains)) == 1:
+            return [self.region(trace, chains[0])]
+        starts = [replace(visitor, position=chain.position) for chain in leaders]
+        return [region for start in starts for region in self.settle(start, spare_work, settlers=1)]
 
-    def confine(self, position: Floats, scale: Floats, like: Tuning) -> Region | None:
+    def confine(self, position: Floats, scale: Floats, like: Tuning) -> list[Region]:
         """A region for a place that chains leave in the end, such as a plateau beside a peak.
 
         Once on the peak they adapt to it, and then come back too seldom to show what the plateau holds. So
@@ -82,7 +100,7 @@ class Visits:
                 retune(chains, metrics=(Metric(scale),))
         kept = Trace(*(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)))
         stayed = kept.positions.shape[1] > CONFINED_STRETCHES * GLIMPSE / 2
-        return self.region(kept, chains[0]) if stayed else None
+        return [self.region(kept, chains[0])] if stayed else []
 
     def split(self, whole: Region) -> list[Region]:
         """A narrow peak and the broad rest, where one metric had to serve both. Or else the region."""
@@ -111,3 +129,15 @@ class Visits:
                 Region(trace, tuning, usual_log_step(smooth), self.landmarks, np.log(chosen.mean()))
             )
         return regions
+
+
+def _overlap(first: Region, second: Region) -> bool:
+    """Whether two chains are in one region. Slow ones may lie apart in one, so they need a wider gap."""
+    gaps = np.abs(first.mean - second.mean) / (first.spread + second.spread)
+    ratios = np.abs(np.log(first.spread / second.spread))
+    if gaps.max() > WIDE_GAP or ratios.max() > np.log(OTHER_SCALE):
+        return False
+    apart = (first.quantiles[0] > second.quantiles[2]) | (second.quantiles[0] > first.quantiles[2])
+    return not (
+        apart.any() and (np.minimum(first.effective_draws, second.effective_draws)[apart] > CROSSINGS).any()
+    )

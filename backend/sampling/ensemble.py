@@ -33,6 +33,7 @@ class Ensemble:
     thin: int
     regions: list[Region] = field(default_factory=list)  # if there are several
     left_out: float = 0.0
+    slowest_return: int = 0  # see `Visits`
     parts: list[tuple[Floats, Floats]] = field(default_factory=list)  # positions and statistics so far
     judged: Run | None = None  # the last run that was made of them
 
@@ -108,6 +109,7 @@ class Ensemble:
             request.report("looking for other modes", 0, 0)
             exploration = Exploration(runner, chains, trace, self.rng)
             regions, self.left_out = exploration.search()
+            self.slowest_return = exploration.visits.slowest_return if len(regions) == 1 else 0
             if len(regions) > 1:
                 self.regions = regions
                 occupy(runner, chains, regions, self.rng)

@@ -25,6 +25,7 @@ DIAGNOSIS_WORK = 400  # for each stored value
 MOST_DRAWS, MOST_VALUES = 8000, 25_000_000  # beyond either, the draws are thinned
 TOLERATED_DIVERGENCES = 0.001  # so few are not worth smaller steps
 CAREFUL_COST = 3  # times as much, for the draws under two more degrees of caution
+EXCURSIONS = 10  # to a place that holds a doubtful share of the mass, where they cost only a few seconds
 WORTH_MENDING = 3.0  # a run that needs this many times its draws gains from a change of tuning
 MOST_RETUNINGS = 2
 # Compiling and learning a walk take about so many times the draws, or this much work.
@@ -54,8 +55,18 @@ class _Stopping:
         self.most = self.wanted or int(np.clip(room, 2 * least, MOST_DRAWS))
         if self.wanted:  # a long run is tried out first, so that a change of tuning drops little
             self.first = self.wanted if self.wanted <= MOST_FIRST_DRAWS else 2 * FIRST_DRAWS
+        self._allow_for_rare_excursions()
         planned = self.runner.work + ensemble.work_of(self.wanted or self.first)
         self.budget = planned + EXTRA_WORK if self.wanted else max(MOST_WORK, 3 * planned)
+
+    def _allow_for_rare_excursions(self) -> None:
+        """Where chains stay long in an outlying place, they go there seldom, and a short run may miss it."""
+        ensemble = self.ensemble
+        needed = EXCURSIONS * ensemble.slowest_return / DOUBTFUL_SHARE
+        planned = self.first * ensemble.thin * len(ensemble.chains)
+        ensemble.thin *= max(
+            1, int(min(needed / planned, EXTRA_WORK / ensemble.work_of(self.first), MOST_REPEATS))
+        )
 
     def finish(self) -> Run:
         ensemble, count = self.ensemble, self.first
@@ -86,7 +97,7 @@ class _Stopping:
     def _can_go_on(self, have: int, shortfall: float, affordable: float) -> bool:
         thin = self.ensemble.thin
         if self.wanted:
-            return affordable >= 1 and thin < MOST_REPEATS * self.ensemble.request.thin
+            return affordable >= 1 and 2 * thin <= MOST_REPEATS * self.ensemble.request.thin
         return (
             affordable >= 0.25 and have * thin < MOST_ITERATIONS and shortfall <= HOPELESS * (1 + affordable)
         )

@@ -115,3 +115,19 @@ def test_modes_of_a_node_without_a_gradient():
     x = np.concatenate([np.linspace(-3.01, -2.99, 20_001), np.linspace(2.99, 3.01, 20_001)])
     weights = special.softmax(stats.norm.logpdf(x, 0.1) + stats.norm.logpdf(9, x * x + (x > 0) / 100, 1e-3))
     assert_share(fit["x"] > 0, weights[x > 0].sum())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_components_that_nearly_swap_beside_modes_in_which_one_takes_all(seed):
+    y = np.random.default_rng(0).normal(100 + 6.5 * (np.arange(40) < 17), 1)
+    body = """for (k in 1:2) { mu[k] ~ dnorm(0, 1.0E-4) }
+        for (i in 1:40) { z[i] ~ dbern(0.43)  y[i] ~ dnorm(mu[z[i] + 1], 1) }"""
+    fit = sample(
+        body, {"y": y}, inits=[{"mu": mu} for mu in ([100, 107], [103, -50], [107, 100], [0, 103])], seed=seed
+    )
+    grid = np.linspace(97, 110, 400)
+    logs = sum(
+        np.logaddexp(np.log(0.57) - (value - grid[:, None]) ** 2 / 2, np.log(0.43) - (value - grid) ** 2 / 2)
+        for value in y
+    )
+    assert_share(fit["mu[1]"] < 103, special.softmax(logs)[grid < 103].sum())
