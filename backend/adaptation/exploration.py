@@ -36,6 +36,7 @@ WORTH_REPEATING = np.log(0.002)  # where so light a region was still to be found
 # Below these rough masses a candidate is not visited. A held point resembles the region that it came from, so
 # its mass is good to a few units. A peak's may miss a correlation, and be far too low.
 LEAST_HELD_MASS, LEAST_PEAK_MASS = -6.0, -25.0
+TOLERABLE_ERROR, MOST_FUTILE = 3.0, 2  # of a mass from trial jumps; and failures, after which we stop trying
 SAME_PLACE = 3.0  # candidates within this many of their own scales are visited once
 
 LARGEST_TERM = 1e10  # far out, huge terms cancel, and what rounding leaves of them can look like a mode
@@ -49,6 +50,7 @@ class Exploration:
         self.landmarks = find_landmarks(runner.target, chains[0].position, self.settings, rng)
         self.work = float(np.clip(SEARCH_SHARE * runner.work, LEAST_SEARCH_WORK, MOST_SEARCH_WORK))
         self.limit = runner.work + max(LIMIT_SHARE * runner.work, LEAST_LIMIT)
+        self.futile = 0
         self.known: list[Region] = []  # negligible ones too, so that they are not found again
         self.visits = Visits(runner, self.known, self.landmarks.places[:LEADING], rng)
         leaders = self.visits.apart(trace, chains)
@@ -122,8 +124,24 @@ class Exploration:
         for place in self._distinct(found, masses > LEAST_HELD_MASS, base):
             probes = found.probes[place, None], found.gradients[place, None]
             is_uncovered = all(region.lacks(*probes)[0] for region in self.known)
-            if is_uncovered and not visits.is_within_reach(found.points[place], base):
-                yield partial(visits.confine, found.points[place], found.scales[place], base.tuning)
+            if (
+                is_uncovered
+                and self.futile < MOST_FUTILE
+                and not visits.is_within_reach(found.points[place], base)
+            ):
+                yield partial(self._outskirts, found.points[place], found.scales[place], base)
+
+    def _outskirts(self, point: Floats, scale: Floats, base: Region) -> list[Region]:
+        """A place that joins the region is worth a chart only if jumps can reach it.
+
+        In a large model they seldom can: there it is mostly a funnel's far end, whose rough mass was noise.
+        """
+        regions = self.visits.confine(point, scale, base.tuning)
+        regions = [
+            region for region in regions if compare_masses(self.runner, base, region)[1] < TOLERABLE_ERROR
+        ]
+        self.futile += not regions and self.runner.size > LEADING
+        return regions
 
     def _distinct(self, found: Candidates, wanted: Mask, base: Region) -> list[int]:
         """The heaviest of the wanted candidates, one for each place."""

@@ -38,7 +38,7 @@ def locked(target: Target, position: Floats, settings: Floats, constant: Mask) -
         weights = np.where(chosen_terms, losses, 0).reshape(len(SIGNS), -1)
         return np.array([np.bincount(sweep.owners.ravel(), own, count + 1)[:count] for own in weights])
 
-    free = (loss_of_each(np.True_) < PROHIBITIVE) | ~np.array([moves.allowed(sign) for sign in SIGNS])
+    free = (loss_of_each(np.array(True)) < PROHIBITIVE) | ~np.array([moves.allowed(sign) for sign in SIGNS])
     doubtful = np.ones(count, bool)
     while True:
         doubts_in_term = np.append(doubtful, False)[sweep.owners].sum(axis=0)

@@ -60,7 +60,7 @@ class Charts:
         """For each region: whether a far narrower one lies within it."""
         inside = (np.abs(self.means - self.means[:, None]) < SPIKE_REACH * self.scales[:, None]).all(axis=2)
         narrower = np.less(SPIKE_RATIO * self.scales, self.scales[:, None]).any(axis=2)
-        return np.asarray((inside & narrower).any(axis=1))
+        return np.any(np.logical_and(inside, narrower), axis=1)
 
     def standard(self, region: int, points: Floats) -> Floats:
         standard = (points - self.means[region]) / self.scales[region]

@@ -129,6 +129,8 @@ class _Stopping:
         if (needed > WORTH_MENDING ** (1 + self.retunings) or run.stuck.size) and affordable > 5:
             self.retunings += 1
             if self.retunings <= MOST_RETUNINGS:
-                ensemble.adapt(2 * have * ensemble.thin, exploring=(run.diagnostics.r_hat > APART).any())
+                ensemble.adapt(
+                    2 * have * ensemble.thin, exploring=bool((run.diagnostics.r_hat > APART).any())
+                )
                 return True
         return False
