@@ -121,7 +121,10 @@ class Exploration:
         # Scouts leave a plateau, or a peak with a low rim, though the region's own chains may seldom get
         # there.
         masses = found.log_masses + base.log_weight - self._heavy(NEGLIGIBLE)[0].log_weight
+        last_call = runner.work + max(2 * self.work, MOST_SEARCH_WORK)
         for place in self._distinct(found, masses > LEAST_HELD_MASS, base):
+            if runner.work > last_call:  # in a costly model, only the heaviest are worth the time
+                return
             probes = found.probes[place, None], found.gradients[place, None]
             is_uncovered = all(region.lacks(*probes)[0] for region in self.known)
             if (
