@@ -33,10 +33,13 @@ def log_masses(trace: Trace, previous_scale: Floats) -> Floats:
     return trace.column(Statistic.LOG_DENSITY)[:, half:].mean(axis=1) + np.log(scale).sum(axis=-1)
 
 
+def mass_margin(size: int) -> float:
+    """How far below another a rough mass may lie and matter. Its noise and its bias grow with the size."""
+    return float(NEGLIGIBLE_LOG_MASS + 2 * np.sqrt(size) + 0.1 * size)
+
+
 def competitive(masses: Floats, size: int, best: float | None = None) -> Mask:
-    """Which rough masses may matter. Their noise grows as the root of the size, and their bias with it."""
-    margin = NEGLIGIBLE_LOG_MASS + 2 * np.sqrt(size) + 0.1 * size
-    return masses >= (masses.max() if best is None else best) - margin
+    return masses >= (masses.max() if best is None else best) - mass_margin(size)
 
 
 def approach(

@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from dsl.backend.adaptation.approach import competitive, log_masses, scout
+from dsl.backend.adaptation.approach import competitive, log_masses, mass_margin, scout
 from dsl.backend.adaptation.candidates import Candidates, find_candidates
 from dsl.backend.adaptation.landmarks import find_landmarks
 from dsl.backend.adaptation.regions import Region, compare_masses
@@ -61,6 +61,8 @@ class Exploration:
             positions = np.array([chain.position for chain in leaders])
             for visitor in scout(runner, chains[0].tuning, positions, -np.inf, rng)[0]:
                 self._add(self.visits.settle(visitor, self.work))
+            if not self.known:
+                self.known.append(self.visits.region(trace, chains[0]))
 
     def search(self) -> tuple[list[Region], float]:
         """The regions that matter, heaviest first, and the share of the known mass that they leave out."""
@@ -88,7 +90,7 @@ class Exploration:
 
     def _add(self, regions: list[Region]) -> None:
         for region in regions:
-            if self.visits.is_new(region.trace):
+            if region.is_mobile and self.visits.is_new(region.trace):
                 region.log_weight = self._weighed(region) if self.known else 0.0
                 self.known.append(region)
                 # So light a region will not be visited again anyway, and must not hide a better one within
@@ -98,8 +100,10 @@ class Exploration:
     def _weighed(self, region: Region) -> float:
         best = self._heavy(NEGLIGIBLE)[0]
         log_ratio, error = compare_masses(self.runner, best, region)
-        if np.isnan(log_ratio):
-            log_ratio, error = _rough_mass(region) - _rough_mass(best), np.sqrt(self.runner.size)
+        if error > TOLERABLE_ERROR:  # hardly a jump landed, and the few that did may mislead by thousands
+            rough, margin = _rough_mass(region) - _rough_mass(best), mass_margin(self.runner.size)
+            log_ratio = rough if np.isnan(log_ratio) else np.clip(log_ratio, rough - margin, rough + margin)
+            error = min(error, margin)
         # In doubt, neither is dropped: the run then shows whether chains can move between them.
         return float(best.log_weight + np.sign(log_ratio) * max(0, abs(log_ratio) - error / 2))
 

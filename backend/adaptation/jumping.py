@@ -49,4 +49,14 @@ def refit(runner: Runner, chains: list[Chain], regions: list[Region], iterations
             if runner.smooth:
                 positions = own.positions[..., : runner.smooth]
                 metrics[label] = estimate_metric(positions, own.gradients, metrics[label].scale)
+    # A region that chains left for good holds no more than the time that they spent there, whatever was
+    # estimated.
+    visited = np.isin(np.arange(len(regions)), labels[:, iterations // 2 :])
+    weight_of_visited = np.logaddexp.reduce(
+        [region.log_weight for region, seen in zip(regions, visited, strict=True) if seen]
+    )
+    for label in np.setdiff1d(labels, np.flatnonzero(visited)).astype(int):
+        regions[label].log_weight = min(
+            regions[label].log_weight, weight_of_visited + np.log((labels == label).mean())
+        )
     retune(chains, metrics=tuple(metrics), charts=fit_charts(regions))

@@ -16,6 +16,7 @@ USUAL_SHARE, MARGIN = 0.99, 1.2  # a point is outside if it is this much further
 STEEPER = 3.0  # or if its gradient is this much steeper than theirs: gradients have far longer tails
 EVIDENT_HOLE = 10  # draws that are missing from a range, so many that chance does not explain it
 REAL_DIFFERENCE = 3.5  # standard errors, which chance reaches in one of some thousand coordinates
+LEAST_ACCEPTANCE = 0.1  # far below what walls alone cause
 TEST_JUMPS = 100  # each way, to compare two regions' masses
 
 
@@ -38,6 +39,14 @@ class Region:
         self.spread = np.maximum(self.draws.std(axis=0), 1e-12 * np.abs(self.mean) + 1e-100)
         self.centre = self.draws[self.heights.argmax()]  # a mean may lie beyond a wall, or off a curved ridge
         self.peak: Floats | None = None  # where a climb from the centre ends, once one has been made
+
+    @property
+    def is_mobile(self) -> bool:
+        """Chains that stand still show neither a shape nor a mass."""
+        return bool(
+            self.trace.column(Statistic.ACCEPTANCE).mean() > LEAST_ACCEPTANCE
+            and np.ptp(self.draws, axis=0).any()
+        )
 
     @cached_property
     def _whitener(self) -> Floats:

@@ -1,5 +1,7 @@
 """What warm-up learns, where the right answer is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -59,6 +61,8 @@ def test_trial_jumps_weigh_two_modes_and_charts_agree_where_the_modes_do():
             chain.position[place] = x - 0.3  # coordinates start at the prior's mean
         trace = runner.advance(chains, 400)
         regions.append(Region(trace, chains[0].tuning, 0.0, np.array([place])))
+    still = regions[0].trace.select(np.s_[:1, [0] * 100])
+    assert regions[0].is_mobile and not replace(regions[0], trace=still).is_mobile
     log_ratio, error = compare_masses(runner, *regions)
     assert log_ratio == pytest.approx(-1.8, abs=0.15) and error == 0
     assert np.flatnonzero(np.ptp(fit_charts(regions).means, axis=0)).tolist() == [place]
